@@ -1,0 +1,1 @@
+"""Benchmarks, the protocol, image files and augmentation."""

@@ -1,0 +1,133 @@
+"""Colour and shape augmentation for a whole batch, with a draw per image.
+
+torchvision's transforms draw once for a batch, which is a much weaker augmentation. Here every
+image draws its own (operation, magnitude); images that drew the same are then passed to
+torchvision together. All functions take and give uint8 (N, 3, H, W), and may work in place.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms import AutoAugment, AutoAugmentPolicy, InterpolationMode
+from torchvision.transforms.v2 import functional as TF
+
+BILINEAR = InterpolationMode.BILINEAR
+LEVELS = 17  # a continuous magnitude is drawn from this many even steps, so that images share it
+
+Operation = tuple[str, float]
+
+
+def _affine(images: Tensor, **change: Any) -> Tensor:
+    unchanged = {"angle": 0.0, "translate": [0, 0], "scale": 1.0, "shear": [0.0, 0.0]}
+    return TF.affine(images, interpolation=BILINEAR, **unchanged | change)
+
+
+def _shear(images: Tensor, x: float, y: float) -> Tensor:
+    return _affine(images, shear=[math.degrees(math.atan(s)) for s in (x, y)], center=[0, 0])
+
+
+OPERATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "ShearX": lambda x, m: _shear(x, m, 0),
+    "ShearY": lambda x, m: _shear(x, 0, m),
+    "TranslateX": lambda x, m: _affine(x, translate=[int(m * x.shape[-1]), 0]),
+    "TranslateY": lambda x, m: _affine(x, translate=[0, int(m * x.shape[-2])]),
+    "Rotate": lambda x, m: TF.rotate(x, m, interpolation=BILINEAR),
+    "Brightness": lambda x, m: TF.adjust_brightness(x, 1 + m),
+    "Color": lambda x, m: TF.adjust_saturation(x, 1 + m),
+    "Contrast": lambda x, m: TF.adjust_contrast(x, 1 + m),
+    "Sharpness": lambda x, m: TF.adjust_sharpness(x, 1 + m),
+    "Posterize": lambda x, m: TF.posterize(x, int(m)),
+    "Solarize": lambda x, m: TF.solarize(x, 255 * m),
+    "AutoContrast": lambda x, m: TF.autocontrast(x),
+    "Equalize": lambda x, m: TF.equalize(x),
+    "Invert": lambda x, m: TF.invert(x),
+    "Hue": lambda x, m: TF.adjust_hue(x, m),
+    "Grey": lambda x, m: TF.rgb_to_grayscale(x, 3),
+    "Blur": lambda x, m: TF.gaussian_blur(x, [5, 5], [m, m]),
+}
+
+# AutoAugment's magnitudes (Cubuk et al., 2019): the largest of ten steps, taken with either sign.
+SIGNED = {"ShearX": 0.3, "ShearY": 0.3, "TranslateX": 150 / 331, "TranslateY": 150 / 331}
+SIGNED |= {"Rotate": 30, "Brightness": 0.9, "Color": 0.9, "Contrast": 0.9, "Sharpness": 0.9}
+
+
+def magnitude(name: str, level: int | None, sign: int) -> float:
+    """The value that AutoAugment's `level`, 0 to 9, stands for."""
+    if level is None:
+        return 0.0
+    if name == "Posterize":
+        return 8 - round(4 * level / 9)
+    if name == "Solarize":
+        return 1 - level / 9
+    return sign * SIGNED.get(name, 0) * level / 9
+
+
+def apply_drawn(images: Tensor, menu: Sequence[Operation], drawn: np.ndarray) -> Tensor:
+    """Apply `menu[drawn[i]]` to image i, or nothing where `drawn[i]` is -1."""
+    # Equal entries of the menu share one call.
+    drawn = np.array([*map(menu.index, menu), -1])[drawn]
+    order = np.argsort(drawn, kind="stable")
+    entries, counts = np.unique(drawn, return_counts=True)
+    groups = torch.from_numpy(order).to(images.device).split(counts.tolist())
+    for entry, rows in zip(entries, groups, strict=True):
+        if entry >= 0:
+            name, value = menu[entry]
+            images[rows] = OPERATIONS[name](images[rows], value)
+    return images
+
+
+@cache
+def _stages(policy: str) -> list[tuple[list[Operation], np.ndarray]]:
+    """For each of the two stages: its menu, two signs a sub-policy, and each one's odds."""
+    sub_policies = AutoAugment(AutoAugmentPolicy(policy)).policies
+    return [
+        (
+            [(name, magnitude(name, level, sign)) for name, _, level in stage for sign in (1, -1)],
+            np.array([odds for _, odds, _ in stage]),
+        )
+        for stage in zip(*sub_policies, strict=True)
+    ]
+
+
+def auto_augment(
+    images: Tensor, policy: str, odds: float, generator: np.random.Generator
+) -> Tensor:
+    """With the given odds, one of AutoAugment's 25 two-step sub-policies for each image."""
+    count, stages = len(images), _stages(policy)
+    chosen = generator.random(count) < odds
+    sub_policy = generator.integers(len(stages[0][1]), size=count)
+    for menu, step_odds in stages:
+        applies = chosen & (generator.random(count) < step_odds[sub_policy])
+        entry = 2 * sub_policy + generator.integers(2, size=count)
+        images = apply_drawn(images, menu, np.where(applies, entry, -1))
+    return images
+
+
+def jitter_or_grey(images: Tensor, generator: np.random.Generator) -> Tensor:
+    """SimSiam's colour step: with odds 0.8, four jitters in random order; otherwise greyscale."""
+    count = len(images)
+    strengths = {"Brightness": 0.4, "Contrast": 0.4, "Color": 0.4, "Hue": 0.1}
+    menu = [
+        (n, float(m)) for n, most in strengths.items() for m in np.linspace(-most, most, LEVELS)
+    ]
+    jittered = generator.random(count) < 0.8
+    for operation in generator.random((count, len(strengths))).argsort(1).T:
+        entry = operation * LEVELS + generator.integers(LEVELS, size=count)
+        images = apply_drawn(images, menu, np.where(jittered, entry, -1))
+    return apply_drawn(images, [("Grey", 0.0)], np.where(jittered, -1, 0))
+
+
+def blur(images: Tensor, widest: float, generator: np.random.Generator) -> Tensor:
+    """A 5×5 Gaussian blur with σ between 0.1 and `widest` pixels."""
+    menu = [("Blur", float(sigma)) for sigma in np.linspace(0.1, widest, LEVELS)]
+    return apply_drawn(images, menu, generator.integers(LEVELS, size=len(images)))
+
+
+def mirror(images: Tensor, generator: np.random.Generator) -> Tensor:
+    flips = torch.from_numpy(generator.random(len(images)) < 0.5).to(images.device)
+    return torch.where(flips.view(-1, 1, 1, 1), images.flip(-1), images)

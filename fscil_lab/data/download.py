@@ -1,0 +1,32 @@
+"""Fetch and unpack an archive so that a failure leaves nothing behind."""
+
+import tarfile
+import tempfile
+from http.client import HTTPException
+from pathlib import Path
+
+from fscil_lab.errors import FscilError
+
+
+def fetch_archive(url: str, md5: str, member: str, root: Path) -> None:
+    """Make `root/member` from the tar archive at `url`, or from a copy of it lying in `root`."""
+    from torchvision.datasets.utils import check_integrity, download_url
+
+    root.mkdir(parents=True, exist_ok=True)
+    archive = root / url.rsplit("/", 1)[1]
+    with tempfile.TemporaryDirectory(dir=root, prefix=".download-") as scratch:
+        if not archive.exists():
+            try:
+                download_url(url, scratch, archive.name, md5)
+            except (OSError, RuntimeError, HTTPException) as error:
+                raise FscilError(
+                    f"Could not download {url} ({error}). Fetch it by hand, put it at {archive} "
+                    "and try again."
+                ) from None
+            archive = Path(scratch, archive.name)
+        elif not check_integrity(archive, md5):
+            raise FscilError(f"{archive} is damaged: its MD5 is not {md5}. Delete or replace it.")
+        with tarfile.open(archive) as tar:
+            tar.extractall(scratch, filter="data")
+        if not (root / member).exists():  # another process may have been quicker
+            Path(scratch, member).rename(root / member)

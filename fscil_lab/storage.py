@@ -1,0 +1,151 @@
+"""Atomic, versioned JSON and safetensors files. Nothing here runs code when it loads."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from fscil_lab.errors import FscilError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# The version that each kind of file is written in. Raising one needs a tested migration.
+VERSIONS = {
+    "encoder": 1,
+    "network": 1,
+    "checkpoint": 1,
+    "run": 1,
+    "split": 1,
+    "result": 1,
+    "predictions": 1,
+    "recording": 1,
+    "cache": 1,
+}
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it is whole and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as file:
+        file.write(content)
+
+
+def digest(*parts: Any) -> str:
+    """A short name for some JSON-able values or bytes."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(
+            part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+        )
+    return hasher.hexdigest()[:16]
+
+
+def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format": f"fscil_lab.{kind}", "version": VERSIONS[kind], **content}
+
+
+def unstamped(path: Path, kind: str, stored: Any) -> dict[str, Any]:
+    """The content of a stored record, once its kind and version are known to be readable."""
+    if not isinstance(stored, dict) or stored.get("format") != f"fscil_lab.{kind}":
+        raise FscilError(f"{path} is not a fscil_lab {kind} file.")
+    if stored["version"] > VERSIONS[kind]:
+        raise FscilError(
+            f"{path} has {kind} format {stored['version']}, and this release reads up to "
+            f"{VERSIONS[kind]}. Upgrade fscil_lab to open it."
+        )
+    return {key: value for key, value in stored.items() if key not in ("format", "version")}
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn any failure to parse `path` into an error that names it."""
+    from safetensors import SafetensorError
+
+    if not path.is_file():
+        raise FscilError(f"The {kind} file {path} is missing.")
+    try:
+        yield
+    except FscilError:
+        raise
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise FscilError(f"The {kind} file {path} is damaged or cut short ({error}).") from None
+
+
+def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    write_bytes(path, json.dumps(stamped(kind, content), indent=1, allow_nan=False).encode())
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    with reading(path, kind):
+        return unstamped(path, kind, json.loads(path.read_bytes()))
+
+
+def checksum(tensors: Mapping[str, "Tensor"]) -> str:
+    """Changes if any name or any bit of any tensor does."""
+    import torch
+
+    hasher = hashlib.sha256()
+    for name in sorted(tensors):
+        hasher.update(name.encode())
+        hasher.update(tensors[name].detach().cpu().flatten().view(torch.uint8).numpy().data)
+    return hasher.hexdigest()[:16]
+
+
+def write_tensors(
+    path: Path,
+    kind: str,
+    tensors: Mapping[str, "Tensor"],
+    about: Mapping[str, Any] | None = None,
+    plain_metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Store tensors, with a JSON record `about` them and a checksum of both."""
+    from safetensors.torch import save
+
+    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    record = json.dumps(stamped(kind, about or {}))
+    metadata = {"fscil_lab": record, "checksum": digest(record, checksum(packed))}
+    write_bytes(path, save(packed, {**(plain_metadata or {}), **metadata}))
+
+
+def read_safetensors(path: Path, kind: str) -> tuple[dict[str, "Tensor"], dict[str, str]]:
+    """Tensors and raw metadata of any safetensors file."""
+    from safetensors import safe_open
+
+    with reading(path, kind), safe_open(path, "pt") as file:
+        # Cloned, as a mapped file could not be replaced on Windows.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        return tensors, file.metadata() or {}
+
+
+def verified(
+    path: Path, kind: str, tensors: Mapping[str, "Tensor"], metadata: Mapping[str, str]
+) -> dict[str, Any]:
+    """The record that `write_tensors` stored, if it and the tensors are still as written."""
+    with reading(path, kind):
+        about = unstamped(path, kind, json.loads(metadata.get("fscil_lab", "null")))
+        if metadata["checksum"] != digest(metadata["fscil_lab"], checksum(tensors)):
+            raise ValueError("its checksum does not match")
+        return about
+
+
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, "Tensor"], dict[str, Any]]:
+    tensors, metadata = read_safetensors(path, kind)
+    return tensors, verified(path, kind, tensors, metadata)
