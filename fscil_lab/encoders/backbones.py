@@ -1,0 +1,47 @@
+"""Networks by name."""
+
+from typing import Any
+
+from torch import nn
+
+from fscil_lab.encoders.resnet20 import CifarResNet
+from fscil_lab.errors import FscilError, check_choice
+
+SMALL = {"resnet8": 1, "resnet20": 3}
+STANDARD = {"resnet18": 512, "resnet34": 512, "resnet50": 2048, "resnet101": 2048}
+BACKBONES = (*SMALL, *STANDARD)
+
+
+def backbone_width(name: str) -> int:
+    return STANDARD.get(name, CifarResNet.width)
+
+
+def build_backbone(name: str, pretrained: bool = False) -> tuple[nn.Module, int]:
+    """A network that ends in global average pooling, and the width of its features."""
+    check_choice("backbone", name, BACKBONES)
+    if name in SMALL:
+        if pretrained:
+            raise FscilError(f"{name} has no ImageNet weights; {', '.join(STANDARD)} do.")
+        return CifarResNet(SMALL[name]), CifarResNet.width
+
+    from torchvision.models import get_model
+
+    network = get_model(name)
+    width, network.fc = network.fc.in_features, nn.Identity()
+    if pretrained:
+        # tv_in1k is torchvision's first set of weights, the one that both papers use.
+        network.load_state_dict(pretrained_timm_model(f"{name}.tv_in1k").state_dict())
+    return network, width
+
+
+def pretrained_timm_model(name: str, **options: Any) -> Any:
+    import timm
+
+    try:
+        return timm.create_model(name, pretrained=True, num_classes=0, **options)
+    except Exception as error:  # the hub's clients raise many kinds, with no common base
+        raise FscilError(
+            f"Could not load the pretrained weights of {name}. They are fetched once from "
+            f"huggingface.co, which needs a network. ({type(error).__name__}: "
+            f"{str(error).partition(chr(10))[0]})"
+        ) from None

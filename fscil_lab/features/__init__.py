@@ -1,0 +1,1 @@
+"""Features of images: extraction, the cache, base-class statistics and recordings."""

@@ -1,0 +1,71 @@
+"""What a head may know of session 0: statistics of the base classes' training features."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def joined(features: Tensor) -> Tensor:
+    """(..., M, d) -> (..., M·d) of unit length. A dot product of two is their mean cosine."""
+    return F.normalize(features, dim=-1).flatten(-2) / features.shape[-2] ** 0.5
+
+
+def signed_root(features: Tensor) -> Tensor:
+    """The square root, which makes features more Gaussian; signed, as a ViT's can be negative."""
+    return features.sign() * features.abs().sqrt()
+
+
+class BaseClasses:
+    """Each statistic is computed when first asked for, unless a recording has `known` it."""
+
+    def __init__(
+        self,
+        load: Callable[[], Tensor],
+        labels: Tensor,
+        known: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        self._load, self.labels = load, labels
+        self.counts = labels.bincount()
+        vars(self).update(known or {})
+
+    @cached_property
+    def features(self) -> Tensor:
+        """(N, M, d) of every base training image; `labels` are theirs. Needs the images."""
+        return self._load()
+
+    def _class_means(self, values: Tensor) -> Tensor:
+        sums = values.new_zeros(len(self.counts), *values.shape[1:]).index_add(
+            0, self.labels, values
+        )
+        return sums / self.counts.view(-1, *[1] * (values.dim() - 1))
+
+    @cached_property
+    def means(self) -> Tensor:
+        """(C, M, d): the prototypes w_{c,m} of MoTiC's Eq. 3, means of unnormalised features."""
+        return self._class_means(self.features)
+
+    @cached_property
+    def joined_means(self) -> Tensor:
+        """(C, M·d): class means of the `joined` features."""
+        return self._class_means(joined(self.features))
+
+    @cached_property
+    def covariance(self) -> Tensor:
+        """(M·d, M·d): the pooled within-class covariance of the `joined` features."""
+        residuals = joined(self.features) - self.joined_means[self.labels]
+        return residuals.T @ residuals / max(1, len(residuals) - len(self.counts))
+
+    @cached_property
+    def root_covariances(self) -> Tensor:
+        """(C, M, d, d): each class's covariance of the `signed_root` features."""
+        classes = self.features[self.labels.argsort(stable=True)].split(self.counts.tolist())
+        return torch.stack([covariance(signed_root(members)) for members in classes])
+
+
+def covariance(features: Tensor) -> Tensor:
+    """(..., N, M, d) -> (..., M, d, d), unbiased; 0 for a single image."""
+    residuals = (features - features.mean(-3, keepdim=True)).transpose(-3, -2)
+    return residuals.mT @ residuals / max(1, features.shape[-3] - 1)

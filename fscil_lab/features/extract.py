@@ -1,0 +1,77 @@
+"""Running a frozen encoder over images, once."""
+
+import contextlib
+from collections.abc import Iterator
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fscil_lab import storage
+from fscil_lab.data.images import Images
+from fscil_lab.encoders import Encoder, rotate
+from fscil_lab.errors import FscilError
+from fscil_lab.paths import cache_folder
+
+BATCH_PIXELS = {"cpu": 2**17, "mps": 2**20, "cuda": 2**22}  # a CPU wants a batch in its cache
+
+
+def batch_size(encoder: Encoder, device: torch.device) -> int:
+    return max(8, BATCH_PIXELS[device.type] // (encoder.rotations * encoder.framing.size**2))
+
+
+def frozen_copy(encoder: Encoder, device: torch.device) -> Encoder:
+    """The caller's encoder keeps its device, mode and flags."""
+    return deepcopy(encoder).to(device).eval().requires_grad_(False)
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """No gradients, and true float32: CUDA convolutions otherwise round to 10 bits."""
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def embed(encoder: Encoder, images: Tensor, mirror: bool = False) -> Tensor:
+    """uint8 (N, 3, H, W) -> f(T_m x), (N, M, d), on the CPU. The encoder must be in eval mode.
+
+    With `mirror`, each feature is averaged with that of the mirrored image.
+    """
+    if mirror:
+        return (embed(encoder, images) + embed(encoder, images.flip(-1))) / 2
+    with full_precision():
+        turned = rotate(images.to(encoder.mean.device), encoder.rotations)
+        return encoder(turned.flatten(0, 1)).unflatten(0, turned.shape[:2]).cpu()
+
+
+def extract(
+    encoder: Encoder,
+    images: Images,
+    rows: np.ndarray,
+    device: torch.device,
+    flipped: bool = False,
+    batch: int | None = None,
+) -> Tensor:
+    """(N, M, d) features of some rows, or of their mirror images, under the test transform."""
+    encoder, batch = frozen_copy(encoder, device), batch or batch_size(encoder, device)
+    features = torch.empty(len(rows), encoder.rotations, encoder.width)
+    for start in range(0, len(rows), batch):
+        pixels = images.read(rows[start : start + batch], encoder.framing)
+        features[start : start + batch] = embed(encoder, pixels.flip(-1) if flipped else pixels)
+    if not features.isfinite().all():
+        raise FscilError(f"{encoder!r} gives features that are not finite, so nothing is scored.")
+    return features
+
+
+def cached_extract(
+    encoder: Encoder, images: Images, rows: np.ndarray, device: torch.device, flipped: bool
+) -> Tensor:
+    """`extract`, kept on disk under the contents of the weights and of the pictures."""
+    key = storage.digest(encoder.fingerprint(), images.fingerprint(rows), flipped)
+    path = cache_folder("features", f"{key}.safetensors")
+    with contextlib.suppress(FscilError):  # an absent or damaged cache is made anew
+        return storage.read_tensors(path, "cache")[0]["features"]
+    features = extract(encoder, images, rows, device, flipped)
+    storage.write_tensors(path, "cache", {"features": features})
+    return features

@@ -1,0 +1,153 @@
+"""Recordings: trained encoders that ship with the package, and their features of CIFAR-100.
+
+`data/<data set>/<name>` has three files: `.json` (how it was made), `.safetensors` (the encoder)
+and, where the images would need a download, `.features.safetensors`. None holds an image or a
+score: scores are computed from the features each time.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fscil_lab import __version__, storage
+from fscil_lab.data import cifar100, registry
+from fscil_lab.data.benchmark import Benchmark, Catalog
+from fscil_lab.data.images import AbsentImages, NeedsImages
+from fscil_lab.data.protocol import by_class
+from fscil_lab.encoders import Encoder
+from fscil_lab.errors import check_choice
+from fscil_lab.features.base_classes import BaseClasses
+from fscil_lab.features.features import Features
+from fscil_lab.paths import bundled
+
+POOL = 20  # recorded training images of each new class, the standard shots first
+STATISTICS = ("means", "joined_means", "covariance")
+HOW_TO_GET = (
+    "Pass --data DIR to the command, or fl.benchmark('cifar100') to evaluate: CIFAR-100 (170 MB) "
+    "is downloaded if it is not there."
+)
+
+
+def names() -> list[str]:
+    folder = bundled("data")
+    encoders = folder.glob("*/*.safetensors")
+    return sorted(f"{p.parent.name}/{p.stem}" for p in encoders if p.with_suffix(".json").exists())
+
+
+class RecordedFeatures(Features):
+    origin = "a recording"
+
+    def __init__(self, encoder: Encoder, benchmark: Benchmark, mirror: bool, stored: dict) -> None:
+        super().__init__(encoder, benchmark, mirror)
+        prefix = "mirror." if mirror else "plain."
+        known = {
+            k.removeprefix(prefix): v.float() for k, v in stored.items() if k.startswith(prefix)
+        }
+        if not known:
+            raise NeedsImages(f"This recording has no mirrored features. {HOW_TO_GET}")
+        self._put(stored["rows"].long().numpy(), known.pop("features"))
+        labels = torch.from_numpy(benchmark.labels[benchmark.base])
+        self.base = BaseClasses(lambda: self._encode(benchmark.base), labels, known)
+
+
+@dataclass(frozen=True, repr=False)
+class Recording:
+    """Opened by `fscil_lab.recording("cifar100/motic")`."""
+
+    name: str
+    stem: Path
+
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        """Its config, hardware, code version, credit, loss curves and the command that made it."""
+        return storage.read_json(self.stem.with_suffix(".json"), "recording")
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.load(self.stem.with_suffix(".safetensors"))
+
+    @property
+    def dataset(self) -> str:
+        return self.encoder.history.dataset
+
+    @property
+    def has_features(self) -> bool:
+        return self.stem.with_suffix(".features.safetensors").exists()
+
+    @cached_property
+    def _stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        return storage.read_tensors(self.stem.with_suffix(".features.safetensors"), "recording")
+
+    def benchmark(
+        self, ways: int | None = None, shots: int | None = None, sessions: int | None = None
+    ) -> Benchmark:
+        """Its benchmark. With recorded features, that has the split but no pixels."""
+        if not self.has_features:
+            name = registry.NAMED + self.dataset
+            return registry.benchmark(name, ways=ways, shots=shots, sessions=sessions)
+        tensors, about = self._stored
+        rows = np.arange(cifar100.TRAIN + cifar100.TEST)
+        catalog = Catalog(
+            self.dataset,
+            cifar100.TITLE,
+            about["classes"],
+            AbsentImages(cifar100.row_ids(), HOW_TO_GET),
+            tensors["labels"].long().numpy(),
+            rows[: cifar100.TRAIN],
+            rows[cifar100.TRAIN :],
+            cifar100.PROTOCOLS,
+            published=True,
+        )
+        whole = Benchmark.of(
+            catalog, registry.choose_protocol(catalog, None, ways, shots, sessions)
+        )
+        if whole.protocol.shots > POOL:
+            raise NeedsImages(f"A recording holds {POOL} images of each new class. {HOW_TO_GET}")
+        return replace(whole, pool=_recorded_pool(whole))
+
+    def features(self, mirror: bool = False, **protocol: int | None) -> Features:
+        benchmark = self.benchmark(**protocol)
+        if not self.has_features:
+            return Features(self.encoder, benchmark, mirror)
+        return RecordedFeatures(self.encoder, benchmark, mirror, self._stored[0])
+
+    def __repr__(self) -> str:
+        return f"Recording {self.name}: {self.encoder.history.name}, {self.encoder.history.scale}"
+
+
+def recording(name: str) -> Recording:
+    check_choice("recording", name, names())
+    return Recording(name, bundled("data", name))
+
+
+def _recorded_pool(benchmark: Benchmark) -> np.ndarray:
+    pools = by_class(benchmark.pool, benchmark.labels, benchmark.protocol.classes)
+    return np.concatenate([rows[:POOL] for rows in pools])
+
+
+def record(
+    stem: Path, encoder: Encoder, benchmark: Benchmark, about: dict[str, Any], extras: bool
+) -> None:
+    """Write a recording. `extras` adds mirrored features and per-class covariances."""
+    if benchmark.name == "cifar100":
+        rows = np.concatenate([_recorded_pool(benchmark), benchmark.test])
+        tensors = {
+            "labels": torch.from_numpy(benchmark.labels).to(torch.uint8),
+            "rows": torch.from_numpy(rows).int(),
+        }
+        for mirror in (False, True) if extras else (False,):
+            features = Features(encoder, replace(benchmark, pool=_recorded_pool(benchmark)), mirror)
+            parts = {name: getattr(features.base, name) for name in STATISTICS}
+            parts["features"] = features[rows].half()
+            if extras:
+                parts["root_covariances"] = features.base.root_covariances.half()
+            tensors |= {f"{'mirror' if mirror else 'plain'}.{k}": v for k, v in parts.items()}
+        path = stem.with_suffix(".features.safetensors")
+        storage.write_tensors(path, "recording", tensors, {"classes": benchmark.classes})
+    encoder.save(stem.with_suffix(".safetensors"))
+    storage.write_json(stem.with_suffix(".json"), "recording", about | {"recorded_by": __version__})

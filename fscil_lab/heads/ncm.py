@@ -1,0 +1,23 @@
+"""Nearest class mean: both papers' classifier (MoTiC Eqs 2-4 and 14, SSFE-Net Eqs 4-5)."""
+
+import torch
+from torch import Tensor
+
+from fscil_lab.features.base_classes import BaseClasses, joined
+from fscil_lab.heads.head import Head
+
+
+def fused_cosine(queries: Tensor, prototypes: Tensor) -> Tensor:
+    """Eq. 14, divided by M: queries (Q, M, d), prototypes (C, M, d) -> (Q, C).
+
+    Rotation m of a query meets only the prototypes of rotation m.
+    """
+    return joined(queries) @ joined(prototypes).T
+
+
+class NCM(Head):
+    independent = True
+
+    def scores(self, base: BaseClasses, shots: Tensor, queries: Tensor) -> Tensor:
+        prototypes = torch.cat([base.means, shots.mean(1)])  # Eq. 3; by Eq. 2 they only grow
+        return fused_cosine(queries, prototypes)

@@ -1,0 +1,14 @@
+"""Ways to train an encoder, one short file each."""
+
+from fscil_lab.methods.baseline import Baseline
+from fscil_lab.methods.method import Method
+from fscil_lab.methods.motic import MoTiC
+from fscil_lab.methods.ssfe import SSFE
+from fscil_lab.plugins import find
+
+METHODS: dict[str, type[Method]] = {method.name: method for method in (Baseline, MoTiC, SSFE)}
+
+
+def as_method(method: Method | type[Method] | str) -> Method:
+    """A method from its name, from `file.py:Class`, from its class, or as it is."""
+    return find("method", method, METHODS, Method)

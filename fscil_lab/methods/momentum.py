@@ -1,0 +1,65 @@
+"""Momentum contrast (He et al., 2020): a slowly following key encoder, and a queue of its keys."""
+
+import torch
+from torch import Tensor, nn
+
+from fscil_lab.errors import FscilError
+
+
+def follow(key_module: nn.Module, module: nn.Module, momentum: float) -> None:
+    """θ′ ← μθ′ + (1−μ)θ, for parameters only: f′ keeps its own BatchNorm statistics."""
+    followers, leaders = list(key_module.parameters()), list(module.parameters())
+    if followers:
+        torch._foreach_lerp_(followers, leaders, 1 - momentum)  # type: ignore[arg-type]
+
+
+class KeyQueue(nn.Module):
+    """Q: the latest L unit-length `keys` (L, d) and their `labels` (L,).
+
+    A slot that has not been written yet has the label `classes`, and counts nowhere.
+    """
+
+    keys: Tensor
+    labels: Tensor
+    pointer: Tensor
+
+    def __init__(self, length: int, width: int, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+        self.register_buffer("keys", torch.zeros(length, width))
+        self.register_buffer("labels", torch.full((length,), classes))
+        self.register_buffer("pointer", torch.zeros((), dtype=torch.int64))
+
+    @property
+    def filled(self) -> Tensor:
+        return self.labels < self.classes
+
+    def oldest(self, count: int) -> Tensor:
+        """The slots that the next `count` keys will take, wrapping round the end."""
+        if count > len(self.keys):
+            raise FscilError(
+                f"queue_size is {len(self.keys)}, but one batch brings {count} keys. Make the "
+                "queue at least that long."
+            )
+        return (self.pointer + torch.arange(count, device=self.keys.device)) % len(self.keys)
+
+    def push(self, keys: Tensor, labels: Tensor) -> None:
+        slots = self.oldest(len(keys))
+        self.keys.index_copy_(0, slots, keys)
+        self.labels.index_copy_(0, slots, labels)
+        self.pointer.add_(len(keys)).remainder_(len(self.keys))
+
+    def class_sums(self, keys: Tensor, labels: Tensor, evict: bool) -> tuple[Tensor, Tensor]:
+        """Sum (classes, d) and count (classes,) of each label's keys, a batch's included.
+
+        With `evict`, the keys that this batch is about to overwrite are left out.
+        """
+        queued = self.labels
+        if evict:
+            queued = queued.index_fill(0, self.oldest(len(keys)), self.classes)
+        sums = keys.new_zeros(self.classes + 1, keys.shape[1])
+        counts = keys.new_zeros(self.classes + 1)
+        for some_keys, their_labels in ((self.keys, queued), (keys, labels)):
+            sums = sums.index_add(0, their_labels, some_keys)
+            counts = counts.index_add(0, their_labels, keys.new_ones(len(some_keys)))
+        return sums[:-1], counts[:-1]

@@ -1,0 +1,35 @@
+"""Layers and losses that several methods share."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class CosineClassifier(nn.Module):
+    """MoTiC Eq. 1: features (..., d) -> logits s·cos(f, w_c), (..., classes). No bias."""
+
+    def __init__(self, width: int, classes: int, scale: float) -> None:
+        super().__init__()
+        self.weight = nn.Linear(width, classes, bias=False).weight
+        self.scale = scale
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scale * F.normalize(features, dim=-1) @ F.normalize(self.weight, dim=-1).T
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean over all views: logits (V, N, classes), labels (N,)."""
+    return F.cross_entropy(logits.flatten(0, 1), labels.repeat(len(logits)))
+
+
+def virtual_labels(labels: Tensor, rotations: int) -> Tensor:
+    """MoTiC Eq. 10: (B,) -> (B·M,), where row i·M + m has the label y_i·M + m."""
+    return (labels[:, None] * rotations + torch.arange(rotations, device=labels.device)).flatten()
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+def frozen(module: nn.Module) -> nn.Module:
+    return module.requires_grad_(False)

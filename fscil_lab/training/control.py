@@ -1,0 +1,74 @@
+"""Watching and stopping a run: a progress bar, a Stop button, Ctrl-C."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from fscil_lab.errors import FscilError
+from fscil_lab.training.log import Log
+
+
+class Stopped(FscilError):
+    """Training was stopped on request. Its checkpoint is saved."""
+
+
+class Watcher:
+    """Is told of progress a few times a second, and may ask for a stop. This one is silent."""
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+
+    def update(self, log: Log) -> None:
+        """Called from the thread that trains."""
+
+    def close(self) -> None:
+        """Called when a stage of training ends, for whatever reason."""
+
+
+class ProgressBar(Watcher):
+    """Shows progress and each loss term on standard error."""
+
+    bar: tqdm | None = None
+
+    def update(self, log: Log) -> None:
+        if self.bar is None:
+            self.bar = tqdm(
+                total=log.steps,
+                initial=log.done,
+                desc=log.title,
+                unit="step",
+                mininterval=0.2 if sys.stderr.isatty() else 5,  # spare a job's log file
+            )
+        epoch = f"{-(-log.done // log.steps_per_epoch)}/{log.epochs}"
+        self.bar.set_postfix({"epoch": epoch} | log.latest(), refresh=False)
+        self.bar.update(log.done - self.bar.n)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+            self.bar = None
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Hold back Ctrl-C until the block ends, as half a step cannot be saved. A second one acts."""
+    pressed = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield pressed
+        return
+
+    def note(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if pressed.is_set():
+        raise KeyboardInterrupt

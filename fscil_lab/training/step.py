@@ -1,0 +1,117 @@
+"""One training step, written once and run eagerly, compiled, or as a CUDA graph."""
+
+import warnings
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from fscil_lab.errors import FscilError
+from fscil_lab.training.optimizers import Optimizers
+from fscil_lab.training.recipe import Batch, Network, Recipe
+from fscil_lab.training.runtime import Runtime
+
+WARM_UP_STEPS = 3
+
+
+class Step:
+    """Call it with a batch's views and labels; it returns the values called `names`."""
+
+    def __init__(self, recipe: Recipe, network: Network, runtime: Runtime, steps: int) -> None:
+        self.recipe, self.network, self.runtime = recipe, network, runtime
+        self.optimizers = Optimizers(recipe, network, runtime.device)
+        self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+        self.epoch = torch.zeros((), dtype=torch.int64, device=runtime.device)
+        self.names: list[str] = []
+        capturable = vars(type(recipe)).get("capturable", False)
+        self._compile = capturable and runtime.compiles(steps)
+        self._graph = capturable and runtime.graphs
+        self._forward: Callable = self.forward
+        self._run: Callable[[Tensor, Tensor], Tensor] | None = None
+
+    def forward(self, views: Tensor, labels: Tensor) -> tuple[Batch, dict[str, Tensor]]:
+        device, dtype = self.runtime.device, self.runtime.dtype
+        with torch.autocast(device.type, dtype, dtype != torch.float32, cache_enabled=False):
+            batch = self.recipe.encode(self.network, views, labels, self.epoch)
+        return batch, self.recipe.losses(batch)
+
+    def learn(self, views: Tensor, labels: Tensor) -> Tensor:
+        batch, terms = self._forward(views, labels)
+        self.network.zero_grad()
+        self.scaler.scale(torch.stack(list(terms.values())).sum()).backward()
+        for optimizer in self.optimizers.all:
+            self.scaler.step(optimizer)
+        self.scaler.update()
+        with torch.no_grad():
+            values = terms | self.recipe.monitors(batch)
+            self.recipe.after_step(batch)
+            if self.names not in ([], list(values)):
+                raise FscilError(
+                    f"The loss had the terms {self.names} and now has {list(values)}. Return "
+                    "every term at every step, with weight 0 where it is off."
+                )
+            self.names = list(values)
+            return torch.stack(list(values.values()))
+
+    def __call__(self, views: Tensor, labels: Tensor) -> Tensor:
+        if self._run is None:
+            self._run = self._prepare(views, labels)
+        return self._run(views, labels)
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors that a step changes."""
+        groups = {"network": self.network.state_dict(), "optimizer": self.optimizers.state()}
+        return {f"{group}.{name}": t for group in groups for name, t in groups[group].items()}
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(saved[name])
+
+    def _prepare(self, views: Tensor, labels: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        """Compile and capture. Both take real steps, whose every trace is then undone."""
+        if not (self._compile or self._graph):
+            return self.learn
+        before = {name: tensor.clone() for name, tensor in self.state().items()}
+        inputs = views.clone(), labels.clone()
+        if self._compile:
+            self._try_compiling(*inputs)
+        replay = (
+            capture(lambda: self.learn(*inputs)) if self._graph else lambda: self.learn(*inputs)
+        )
+        self.restore(before)
+
+        def run(views: Tensor, labels: Tensor) -> Tensor:
+            # A graph reads the addresses that it was captured with.
+            inputs[0].copy_(views)
+            inputs[1].copy_(labels)
+            return replay()
+
+        return run
+
+    def _try_compiling(self, views: Tensor, labels: Tensor) -> None:
+        torch.compiler.reset()  # or a sweep's ninth run would pass the recompile limit
+        self._forward = torch.compile(self.forward, dynamic=False)
+        try:
+            self.learn(views, labels)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            warnings.warn(f"Compilation failed, so training runs eagerly: {error}", stacklevel=1)
+            self._forward = self.forward
+
+
+def capture(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Record `work` as a CUDA graph, and return the function that replays it."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):  # lazy initialisation must happen before the capture
+        for _ in range(WARM_UP_STEPS):
+            work()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        output = work()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return output
+
+    return replay
