@@ -1,0 +1,120 @@
+"""Commands that train and evaluate on a benchmark."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option, Typer
+
+from fscil_lab.cli import options as o
+
+app = Typer()
+
+
+@app.command()
+def train(
+    context: Context,
+    dataset: o.Dataset,
+    method: o.MethodName,
+    out: o.Out,
+    preset: o.Preset = "quick",
+    seed: int = 0,
+    settings: o.Settings = None,
+    device: o.Device = None,
+    precision: Annotated[str | None, Option(help="bfloat16, float16 or float32.")] = None,
+    data: o.Data = None,
+    base: o.Base = None,
+    ways: o.Ways = None,
+    shots: o.Shots = None,
+    sessions: o.Sessions = None,
+    split_seed: o.SplitSeed = None,
+    lists: o.Lists = None,
+    groups: o.Groups = None,
+    group_pattern: o.GroupPattern = None,
+) -> None:
+    """Train a method, and go through the sessions. An interrupted run resumes."""
+    from fscil_lab.data.registry import benchmark
+    from fscil_lab.methods import as_method
+    from fscil_lab.runs.train import train
+
+    chosen = as_method(method).replace(**o.parse_settings(settings))
+    chosen.resolve(preset, dataset)  # a misspelt preset should not wait for a download
+    split = benchmark(dataset, data=data, **o.split_options(context))
+    try:
+        run = train(split, chosen, preset, seed, out=out, device=device, precision=precision)
+    except KeyboardInterrupt:
+        print("Interrupted. Repeat the command to resume.", file=sys.stderr)
+        sys.exit(130)
+    print(
+        f"{run.result}\nTrained in {run.seconds:.0f} s on {run.about['hardware']}. Saved in {out}."
+    )
+
+
+@app.command()
+def evaluate(
+    context: Context,
+    dataset: o.Dataset,
+    encoder: Annotated[
+        str,
+        Option(help="A recording (cifar100/motic), a run folder, an encoder file or a model name."),
+    ],
+    head: Annotated[str | None, Option(help="A head's name, or file.py:Class.")] = None,
+    settings: o.Settings = None,
+    draws: Annotated[int, Option(help="Redraw the shots this often, for an interval.")] = 0,
+    mirror: Annotated[bool, Option("--mirror", help="Average in the mirrored image.")] = False,
+    as_json: o.Json = False,
+    method: Annotated[
+        str | None, Option(help="file.py:Class, for a run with its own head.")
+    ] = None,
+    device: o.Device = None,
+    data: o.Data = None,
+    base: o.Base = None,
+    ways: o.Ways = None,
+    shots: o.Shots = None,
+    sessions: o.Sessions = None,
+    split_seed: o.SplitSeed = None,
+    lists: o.Lists = None,
+    groups: o.Groups = None,
+    group_pattern: o.GroupPattern = None,
+) -> None:
+    """Score an encoder in every session. --set changes the head's settings."""
+    with o.quiet_stdout():
+        from fscil_lab.heads import as_head
+        from fscil_lab.runs.evaluate import open_model
+        from fscil_lab.runs.named import evaluate_on
+        from fscil_lab.runs.run import Run
+
+        chosen = None
+        if head or settings:
+            chosen = as_head(head or "ncm").replace(**o.parse_settings(settings))
+        model = Run(encoder, method) if method else open_model(encoder)
+        how = {"head": chosen, "draws": draws, "mirror": mirror, "device": device}
+        result = evaluate_on(model, dataset, data, o.split_options(context), **how)
+    if as_json:
+        o.print_json(result.to_dict())
+    else:
+        print(result)
+
+
+@app.command()
+def split(
+    context: Context,
+    dataset: o.Dataset,
+    out: Annotated[Path | None, Option(help="Write session_N.txt lists to this folder.")] = None,
+    data: o.Data = None,
+    base: o.Base = None,
+    ways: o.Ways = None,
+    shots: o.Shots = None,
+    sessions: o.Sessions = None,
+    split_seed: o.SplitSeed = None,
+    lists: o.Lists = None,
+    groups: o.Groups = None,
+    group_pattern: o.GroupPattern = None,
+) -> None:
+    """Check a data set's images, and show or export its split."""
+    from fscil_lab.data.registry import benchmark
+
+    opened = benchmark(dataset, data=data, **o.split_options(context))
+    print(opened.summary())
+    if out:
+        opened.export(out)

@@ -1,0 +1,54 @@
+"""Commands for the notebooks and for what ships with them."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option, Typer
+
+from fscil_lab import allocator
+from fscil_lab.cli import options as o
+
+app = Typer()
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(
+    context: Context,
+    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("fscil-notebooks"),
+) -> None:
+    """Copy the notebooks to DIR, never over edited ones, and start JupyterLab.
+
+    Further options, such as --no-browser or --port=8890, go to JupyterLab.
+    """
+    from jupyterlab.labapp import LabApp
+
+    from fscil_lab.lessons import copy_notebooks
+
+    passed_on = list(context.args)
+    if str(folder).startswith("-"):  # no DIR was given, so the first option landed here
+        folder, passed_on = Path("fscil-notebooks"), [str(folder), *passed_on]
+    if kept := copy_notebooks(folder):
+        print(f"Kept your versions of {', '.join(kept)}.")
+    for name, value in allocator.ENVIRONMENT.items():  # the kernels inherit it
+        os.environ.setdefault(name, value)
+    start = [
+        f"--ServerApp.root_dir={folder.resolve()}",
+        "--LabApp.default_url=/lab/tree/00_start.ipynb",
+    ]
+    LabApp.launch_instance([*start, *passed_on])
+
+
+@app.command()
+def record(
+    name: Annotated[str, Argument(help="Such as cifar100/motic.")],
+    out: o.Out,
+    encoder: Annotated[Path | None, Option(help="A run or a file, in place of training.")] = None,
+    credit: Annotated[str | None, Option(help="Who trained an encoder file.")] = None,
+    hardware: Annotated[str | None, Option(help="What an encoder file was trained on.")] = None,
+    data: o.Data = None,
+) -> None:
+    """Remake one of the recordings that ship with the package."""
+    from fscil_lab.runs.record import make_recording
+
+    make_recording(name, out, data, encoder, credit, hardware)

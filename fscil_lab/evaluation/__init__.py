@@ -1,0 +1,1 @@
+"""Sessions, metrics, results, and comparison with published rows."""

@@ -1,0 +1,106 @@
+"""Results side by side, ranked only among those that can be compared."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fscil_lab.errors import check_choice
+from fscil_lab.evaluation import published
+from fscil_lab.evaluation.metrics import half_interval
+from fscil_lab.evaluation.result import Result, summarise
+from fscil_lab.tables import Table
+
+Results = Iterable[Any] | Mapping[str, Any]
+"""Results or runs; a mapping names them."""
+
+
+def named_results(results: Results) -> list[tuple[str, Result]]:
+    pairs = results.items() if isinstance(results, Mapping) else [("", r) for r in results]
+    resolved = [(name, getattr(item, "result", item)) for name, item in pairs]
+    return [(name or result.setup.model, result) for name, result in resolved]
+
+
+def compare(results: Results, quoted: Sequence[str] = ()) -> Table:
+    """One row a result, and one for each `quoted` method that a paper ran on the same benchmark.
+
+    Rows are grouped by data, split and pretraining, and ranked within a group alone. Where results
+    have redraws, `vs first` is the paired difference in Last from the group's first result.
+    """
+    groups: dict[tuple[str, str], list[tuple[str, Result]]] = {}
+    for name, result in named_results(results):
+        groups.setdefault((result.setup.split, result.setup.pretraining), []).append((name, result))
+
+    rows, notes = [], []
+    for number, members in enumerate(groups.values(), 1):
+        first = members[0][1]
+        ours = [_row(name, result, first) for name, result in members]
+        ours.sort(key=lambda row: -row["Last"])
+        rows += [{"group": number} | row for row in ours + _quoted_rows(first, quoted)]
+        notes.append(
+            f"Group {number}: {first.setup.data}, {first.protocol}, {first.setup.standing}."
+        )
+    caption = "Accuracy in percent. Base, New and Harmonic are the last session's."
+    return Table(rows).dropna(axis=1, how="all").captioned(caption, *notes)
+
+
+def _row(name: str, result: Result, first: Result) -> dict[str, Any]:
+    setup, summary = result.setup, result.summary()
+    row = {
+        "model": name,
+        "source": f"ours: {setup.scale}" if setup.scale else "ours",
+        "backbone": setup.backbone,
+        "pretraining": setup.pretraining,
+        "head": setup.head + " + mirror" * setup.mirror,
+        "shots": result.protocol.shots,
+        "Session 0": summary["first"],
+    }
+    row |= {
+        key.capitalize(): summary[key] for key in ("last", "average", "base", "new", "harmonic")
+    }
+    lasts, reference = (np.array([summarise(d)["last"] for d in r.draws]) for r in (result, first))
+    if len(lasts):
+        row["Last, redrawn"] = plus_minus(lasts)
+        if result is not first and (len(lasts), result.drawn_from) == (
+            len(reference),
+            first.drawn_from,
+        ):
+            row["vs first"] = plus_minus(lasts - reference, sign="+")
+    return row
+
+
+def plus_minus(values: np.ndarray, sign: str = "") -> str:
+    """The mean, and half the width of its 95% interval."""
+    interval = f" ± {half_interval(values):.2f}" if len(values) > 1 else ""
+    return f"{np.mean(values):{sign}.2f}{interval}"
+
+
+def _quoted_rows(result: Result, methods: Sequence[str]) -> list[dict[str, Any]]:
+    for method in methods:
+        check_choice("published method", method, published.entries()["method"].unique())
+    if not (methods and result.setup.published_split):
+        return []
+    backbone = {"none": "", "ImageNet": "_imagenet"}.get(result.setup.pretraining, "other")
+    entries = published.entries(
+        dataset=result.setup.dataset,
+        split=published.split_name(result.protocol),
+        backbone=result.setup.backbone + backbone,
+    )
+    rows = []
+    chosen = entries[entries["method"].isin(methods) & ~entries["note"].str.contains("do not use")]
+    for (paper, table, method), printed in chosen.groupby(["paper", "table", "method"]):
+        accuracy, average = (printed[printed["metric"] == m]["value"] for m in ("acc", "avg"))
+        rows.append(
+            {
+                "model": method,
+                "source": published.source(paper, table),
+                "backbone": result.setup.backbone,
+                "pretraining": result.setup.pretraining,
+                "head": "its own",
+                "shots": result.protocol.shots,
+                "Session 0": accuracy.iloc[0] if len(accuracy) else np.nan,
+                "Last": accuracy.iloc[-1] if len(accuracy) else np.nan,
+                "Average": average.iloc[0] if len(average) else accuracy.mean(),
+            }
+        )
+    return rows

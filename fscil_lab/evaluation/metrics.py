@@ -1,0 +1,66 @@
+"""The metrics of a session, in percent. Every one counts images, never batches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fscil_lab.data.protocol import Protocol
+
+
+@dataclass(frozen=True)
+class Session:
+    session: int
+    classes: int
+    accuracy: float
+    """A_t, over the test images of all classes so far."""
+    base: float
+    """A_B: on base-class images, but choosing among all classes so far."""
+    new: float | None
+    """A_N: the same on all new classes so far. Session 0 has none."""
+    harmonic: float | None
+    per_class: float
+    """The mean of the classes' own accuracies, which a large class cannot dominate."""
+    images: int
+
+
+def harmonic_mean(base: float, new: float) -> float:
+    return 2 * base * new / (base + new) if base + new else 0.0
+
+
+def score_session(
+    session: int, protocol: Protocol, labels: np.ndarray, predictions: np.ndarray
+) -> Session:
+    classes = protocol.seen(session)
+    totals = np.bincount(labels, minlength=classes)
+    correct = np.bincount(labels[predictions == labels], minlength=classes)
+
+    def percent(part: slice) -> float:
+        return 100 * int(correct[part].sum()) / int(totals[part].sum())
+
+    base = percent(slice(protocol.base))
+    new = percent(slice(protocol.base, None)) if session else None
+    return Session(
+        session=session,
+        classes=classes,
+        accuracy=percent(slice(None)),
+        base=base,
+        new=new,
+        harmonic=None if new is None else harmonic_mean(base, new),
+        per_class=float(100 * np.mean(correct[totals > 0] / totals[totals > 0])),
+        images=len(labels),
+    )
+
+
+def confusion(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
+    """(classes, classes) counts: row = true class, column = predicted class."""
+    return np.bincount(labels * classes + predictions, minlength=classes**2).reshape(classes, -1)
+
+
+def half_interval(values: np.ndarray) -> np.ndarray:
+    """Half the width of Student's 95% interval for the mean along axis 0; NaN for one value."""
+    from scipy.special import stdtrit
+
+    count = len(values)
+    if count < 2:
+        return np.full(np.shape(values)[1:], np.nan)
+    return stdtrit(count - 1, 0.975) * np.std(values, 0, ddof=1) / count**0.5

@@ -1,0 +1,203 @@
+"""A result: plain data that knows how to show itself."""
+
+from dataclasses import asdict, dataclass, field
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from fscil_lab import storage
+from fscil_lab.data.protocol import Protocol
+from fscil_lab.errors import FscilError
+from fscil_lab.evaluation import metrics
+from fscil_lab.evaluation.metrics import Session
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+SUMMARY = ("first", "last", "average", "drop", "base", "new", "harmonic")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What was measured, on what: it travels with the numbers into every table and figure."""
+
+    model: str
+    backbone: str
+    pretraining: str
+    scale: str
+    head: str
+    mirror: bool
+    dataset: str
+    data: str
+    standing: str
+    published_split: bool
+    split: str
+    """Equal for equal classes, shots and test images."""
+    features: str
+
+    def caption(self, protocol: Protocol) -> str:
+        pretraining = (
+            "from scratch" if self.pretraining == "none" else f"pretraining: {self.pretraining}"
+        )
+        model = [
+            self.backbone,
+            pretraining,
+            self.scale,
+            f"head {self.head}",
+            "mirrored" * self.mirror,
+        ]
+        return (
+            f"{self.model} ({', '.join(filter(None, model))}). Measured here from {self.features} "
+            f"of {self.data}, {protocol}: {self.standing}."
+        )
+
+
+def summarise(sessions: list[Session]) -> dict[str, float]:
+    """A run of sessions in the numbers that papers quote. `base` to `harmonic` are the last's."""
+    first, last = sessions[0], sessions[-1]
+    average = float(np.mean([session.accuracy for session in sessions]))
+    drop = first.accuracy - last.accuracy
+    values = first.accuracy, last.accuracy, average, drop, last.base, last.new, last.harmonic
+    return dict(zip(SUMMARY, np.array(values, float).tolist(), strict=True))
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    setup: Setup
+    protocol: Protocol
+    classes: tuple[str, ...]
+    sessions: list[Session]
+    labels: np.ndarray = field(compare=False)
+    """(N,) of the test images, sorted: session t tests on the first `sessions[t].images`."""
+    predictions: list[np.ndarray] = field(compare=False)
+    draws: list[list[Session]] = field(default_factory=list)
+    """The sessions again under each redraw of the shots. Draw i has seed i."""
+    drawn_from: int = 0
+    """The fewest images that a new class had to draw from."""
+
+    @property
+    def last(self) -> float:
+        return self.sessions[-1].accuracy
+
+    @property
+    def average(self) -> float:
+        """Over all sessions, session 0 included."""
+        return self.summary()["average"]
+
+    @property
+    def drop(self) -> float:
+        """A_0 − A_T. It rewards a weak start, so read it beside `last`."""
+        return self.summary()["drop"]
+
+    @property
+    def caption(self) -> str:
+        return self.setup.caption(self.protocol)
+
+    def summary(self) -> dict[str, float]:
+        return summarise(self.sessions)
+
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(map(asdict, self.sessions)).set_index("session")
+
+    def _spread(self) -> dict[str, dict[str, float]]:
+        values = np.array([list(summarise(sessions).values()) for sessions in self.draws])
+        mean, half = values.mean(0), metrics.half_interval(values)
+        columns = {
+            "mean": mean,
+            "std": values.std(0, ddof=1),
+            "low": mean - half,
+            "high": mean + half,
+        }
+        return {
+            name: {k: float(v[i]) for k, v in columns.items()} for i, name in enumerate(SUMMARY)
+        }
+
+    def spread(self) -> "pd.DataFrame":
+        """Over the redrawn shots: mean, standard deviation, and the mean's 95% interval."""
+        import pandas as pd
+
+        if not self.draws:
+            raise FscilError("This result has no redrawn shots. Evaluate with draws=20.")
+        return pd.DataFrame(self._spread()).T
+
+    def confusion(self, session: int | None = None) -> np.ndarray:
+        """Counts of (true class, predicted class) in a session, by default the last."""
+        session = self.protocol.sessions if session is None else session
+        classes = self.protocol.arriving(session).stop
+        predictions = self.predictions[session]
+        return metrics.confusion(self.labels[: len(predictions)], predictions, classes)
+
+    def plot(self) -> "Figure":
+        from fscil_lab.plots.sessions import accuracy_figure
+
+        return accuracy_figure(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `result.json` and `evaluate --json` hold."""
+        content = {
+            "sessions": [asdict(session) for session in self.sessions],
+            "last": self.last,
+            "average": self.average,
+            "drop": self.drop,
+            "setup": asdict(self.setup),
+            "protocol": asdict(self.protocol),
+            "class_names": self.classes,
+        }
+        if self.draws:
+            content["draws"] = {
+                "count": len(self.draws),
+                "drawn_from": self.drawn_from,
+                **self._spread(),
+                "sessions": [[asdict(session) for session in draw] for draw in self.draws],
+            }
+        return content
+
+    def save(self, folder: Path) -> None:
+        arrays = {str(t): p for t, p in enumerate(self.predictions)} | {"labels": self.labels}
+        tensors = {name: torch.from_numpy(array).int() for name, array in arrays.items()}
+        storage.write_tensors(folder / "predictions.safetensors", "predictions", tensors)
+        storage.write_json(folder / "result.json", "result", self.to_dict())
+
+    @classmethod
+    def load(cls, folder: Path) -> "Result":
+        stored = storage.read_json(folder / "result.json", "result")
+        tensors, _ = storage.read_tensors(folder / "predictions.safetensors", "predictions")
+        with storage.reading(folder / "result.json", "result"):
+            draws = stored.get("draws", {"sessions": [], "drawn_from": 0})
+            return cls(
+                Setup(**stored["setup"]),
+                Protocol(**stored["protocol"]),
+                tuple(stored["class_names"]),
+                [Session(**session) for session in stored["sessions"]],
+                tensors["labels"].long().numpy(),
+                [tensors[str(t)].long().numpy() for t in range(len(stored["sessions"]))],
+                [[Session(**session) for session in draw] for draw in draws["sessions"]],
+                draws["drawn_from"],
+            )
+
+    def _headline(self) -> str:
+        line = f"Last {self.last:.2f}%, Average {self.average:.2f}%, Drop {self.drop:.2f} points."
+        if self.draws:
+            last = self._spread()["last"]
+            line += (
+                f" Last over {len(self.draws)} redraws from {self.drawn_from} images a class: "
+                f"{last['mean']:.2f}% (95% interval {last['low']:.2f} to {last['high']:.2f}, "
+                f"standard deviation {last['std']:.2f})."
+            )
+        return line
+
+    def __repr__(self) -> str:
+        table = self.table().reset_index().to_string(index=False, float_format="%.2f", na_rep="-")
+        return f"{self.caption}\n{table}\n{self._headline()}"
+
+    def _repr_html_(self) -> str:
+        from fscil_lab.tables import plain_html
+
+        table = self.table().to_html(float_format="{:.2f}".format, na_rep="–")
+        return plain_html(f"<p>{escape(self.caption)}</p>{table}<p><b>{self._headline()}</b></p>")

@@ -1,0 +1,1 @@
+"""Runs: training into a folder, opening one again, and sweeping over many."""

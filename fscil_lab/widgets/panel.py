@@ -1,0 +1,99 @@
+"""What every panel shares: controls above one picture, and errors that are shown, not lost."""
+
+import base64
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+import ipywidgets as w
+
+from fscil_lab.errors import FscilError
+from fscil_lab.tables import plain_html
+
+# JupyterLab may run callbacks in a thread of their own, and matplotlib is not thread-safe.
+DRAWING = threading.RLock()
+
+
+def row(*children: w.Widget) -> w.HBox:
+    return w.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+def dropdown(description: str, options: Sequence, **settings: Any) -> w.Dropdown:
+    fitted = {"style": {"description_width": "initial"}, "layout": {"width": "max-content"}}
+    return w.Dropdown(description=description, options=options, **fitted | settings)
+
+
+def slider(description: str, low: float, high: float, value: float, step: float = 1) -> w.Widget:
+    kind = w.IntSlider if isinstance(step, int) else w.FloatSlider
+    fitted = {"style": {"description_width": "initial"}, "layout": {"width": "270px"}}
+    return kind(value, min=low, max=high, step=step, description=description, **fitted)
+
+
+class Picture(w.VBox):
+    """A box with a message line and a PNG, which also stands in where widgets cannot show."""
+
+    def __init__(self, *above: w.Widget) -> None:
+        self.message = w.HTML()
+        self.image = w.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
+        super().__init__([*above, self.message, self.image])
+
+    def say(self, text: str, colour: str = "inherit") -> None:
+        markup = f'<span style="color:{colour}; white-space:pre-wrap">{escape(text)}</span>'
+        self.message.value = plain_html(markup) if text else ""
+
+    def show_error(self, error: BaseException) -> None:
+        kind = "" if isinstance(error, FscilError) else f"{type(error).__name__}: "
+        self.say(f"{kind}{error}", "#c62828")
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        bundle = {
+            "text/plain": type(self).__name__,
+            "application/vnd.jupyter.widget-view+json": {
+                "version_major": 2,
+                "version_minor": 0,
+                "model_id": self.model_id,
+            },
+        }
+        if self.image.value:
+            bundle["image/png"] = base64.b64encode(self.image.value).decode()
+        return bundle
+
+
+class Panel(Picture):
+    """Calls `draw(**values)` for a PNG whenever one of the named `controls` moves."""
+
+    def __init__(
+        self, draw: Callable[..., bytes], layout: Sequence[w.Widget] = (), **controls: w.Widget
+    ) -> None:
+        super().__init__(*(layout or [row(*controls.values())]))
+        self.draw, self.controls, self._held = draw, controls, False
+        for control in controls.values():
+            control.observe(self.refresh, "value")
+        self.refresh()
+
+    def refresh(self, change: object = None) -> None:
+        if not self._held:
+            with DRAWING, self.reporting():
+                self.image.value = self.draw(**{k: c.value for k, c in self.controls.items()})
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Show an error in the panel, and raise it too, so that a test or a cell sees it."""
+        self.say("")
+        try:
+            yield
+        except Exception as error:
+            self.show_error(error)
+            raise
+
+    @contextmanager
+    def one_redraw(self) -> Iterator[None]:
+        """Change several controls, and draw once at the end."""
+        held, self._held = self._held, True
+        try:
+            yield
+        finally:
+            self._held = held
+        self.refresh()

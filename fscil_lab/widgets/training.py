@@ -1,0 +1,123 @@
+"""The live training panel: progress, each loss term, and a Stop button."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import ipywidgets as w
+
+from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.methods import Method
+from fscil_lab.plots.losses import loss_figure
+from fscil_lab.runs import train as training
+from fscil_lab.training.control import Stopped, Watcher
+from fscil_lab.training.log import Log
+from fscil_lab.widgets.panel import DRAWING, Picture, row
+
+DRAWING_SHARE = 0.08  # of the training time that redrawing the curves may take
+
+
+class _PanelWatcher(Watcher):
+    def __init__(self, panel: "TrainingPanel") -> None:
+        super().__init__()
+        self.panel, self.draw_at = panel, 0.0
+
+    def update(self, log: Log) -> None:
+        panel, started = self.panel, time.perf_counter()
+        panel.bar.value = log.done / log.steps
+        terms = ", ".join(f"{name} {value:.3f}" for name, value in log.latest().items())
+        left = log.seconds / log.done * (log.steps - log.done)
+        panel.say(f"{log.title}: step {log.done} of {log.steps}, about {left:.0f} s left; {terms}")
+        if started >= self.draw_at or log.done == log.steps:
+            with DRAWING:
+                figure = loss_figure([(log.title, log.curves())], panel.caption, log.epochs)
+                panel.image.value = figure.picture()
+            self.draw_at = started + (time.perf_counter() - started) / DRAWING_SHARE
+
+
+class TrainingPanel(Picture):
+    """Runs `job(watcher)` in a thread, since a busy kernel might not hear the Stop button.
+
+    Call `wait()` in the next cell for its value or its error, so that Run All keeps its order.
+    """
+
+    _latest: ClassVar["TrainingPanel | None"] = None
+
+    def __init__(self, job: Callable[[Watcher], Any], caption: str) -> None:
+        self.job, self.caption = job, caption
+        self.bar = w.FloatProgress(max=1.0)
+        self.button = w.Button(description="Stop")
+        self.button.on_click(lambda _: self.stop() if self.running else self.start())
+        super().__init__(row(self.button, self.bar))
+        self._thread: threading.Thread | None = None
+        self.start()
+
+    @property
+    def running(self) -> bool:
+        return self._thread is not None and not self._ended.is_set()
+
+    def start(self) -> None:
+        """Start, or resume from the checkpoint. A panel that is still training is stopped first."""
+        if (other := TrainingPanel._latest) and other.running:
+            other.stop()
+            other._ended.wait()
+        TrainingPanel._latest = self
+        self._watcher, self._ended = _PanelWatcher(self), threading.Event()
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self.button.description = "Stop"
+        self.say("Preparing the images…")
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._watcher.stop.set()
+
+    def _work(self) -> None:
+        try:
+            self._value = self.job(self._watcher)
+        except Stopped as stopped:
+            self._error = stopped
+            self.say("Stopped, and saved. Resume goes on from here.")
+        except BaseException as error:
+            self._error = error
+            self.show_error(error)
+        else:
+            self.bar.value = 1.0
+            self.say("Finished.")
+        resumable = isinstance(self._error, Stopped)
+        self.button.description = "Resume" if resumable else "Stop"
+        self.button.disabled = not resumable
+        self._ended.set()
+
+    def wait(self) -> Any:
+        """The job's value, once it is there. Interrupting the kernel stops the job too."""
+        try:
+            while not self._ended.wait(0.1):
+                pass
+        except KeyboardInterrupt:
+            self.stop()
+            self._ended.wait()
+            raise
+        if self._error:
+            raise self._error
+        return self._value
+
+
+def train(
+    benchmark: Benchmark,
+    method: Method | str | Sequence[Method | str],
+    preset: str = "quick",
+    seed: int = 0,
+    **options: Any,
+) -> TrainingPanel:
+    """`fscil_lab.train` in a panel. Given a list of methods, `wait()` gives the list of runs."""
+
+    def job(watcher: Watcher) -> Any:
+        def one(chosen: Any) -> Any:
+            return training.train(benchmark, chosen, preset, seed, progress=watcher, **options)
+
+        return [one(each) for each in method] if isinstance(method, list | tuple) else one(method)
+
+    return TrainingPanel(job, f"Training on {benchmark.title}, {preset} preset, seed {seed}.")
