@@ -7,30 +7,32 @@ from importlib import import_module
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "FscilError": "errors",
-    "Benchmark": "data.benchmark",
-    "Protocol": "data.protocol",
-    "available": "data.registry",
-    "benchmark": "data.registry",
-    "Encoder": "encoders",
-    "recording": "features.recordings",
-    "Head": "heads",
-    "NCM": "heads",
-    "Method": "methods",
-    "Baseline": "methods",
-    "MoTiC": "methods",
-    "SSFE": "methods",
-    "Result": "evaluation.result",
-    "compare": "evaluation.compare",
-    "lesson": "lessons",
-    "Run": "runs.run",
-    "train": "runs.train",
-    "evaluate": "runs.evaluate",
-    "encoder_of": "runs.evaluate",
-    "features_of": "runs.evaluate",
+_NAMES = {
+    "errors": ["FscilError"],
+    "data.benchmark": ["Benchmark"],
+    "data.protocol": ["Protocol"],
+    "data.registry": ["available", "benchmark"],
+    "encoders": ["Encoder"],
+    "features.recordings": ["recording"],
+    "heads": ["Head", "NCM", "TEEN", "FeCAM", "RanPAC"],
+    "methods": ["Method", "Baseline", "MoTiC", "SSFE", "FineTune", "Joint"],
+    "methods.cec": ["CEC"],
+    "methods.closer": ["CLOSER"],
+    "methods.fact": ["FACT"],
+    "methods.pass_": ["PASS"],
+    "methods.savc": ["SAVC"],
+    "methods.sppr": ["SPPR"],
+    "evaluation.compare": ["compare"],
+    "evaluation.result": ["Result"],
+    "runs.run": ["Run"],
+    "runs.train": ["train"],
+    "runs.evaluate": ["evaluate", "encoder_of", "features_of"],
+    "classifier": ["Classifier"],
+    "analysis.sweeps": ["sweep"],
+    "lessons": ["lesson"],
 }
-_PACKAGES = ("analysis", "plots", "widgets")
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+_PACKAGES = ("analysis", "papers", "plots", "widgets")
 
 __all__ = list(_HOMES)
 

@@ -4,12 +4,14 @@ import hashlib
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from fscil_lab.errors import FscilError
+from fscil_lab.paths import cache_folder
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,6 +26,10 @@ VERSIONS = {
     "result": 1,
     "predictions": 1,
     "recording": 1,
+    "classifier": 1,
+    "sweep": 1,
+    "cka": 1,
+    "figures": 1,
     "cache": 1,
 }
 
@@ -31,6 +37,7 @@ VERSIONS = {
 @contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` only once it is whole and on the disk."""
+    path = path.resolve()  # through a link, to the file that it stands for
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
@@ -38,9 +45,32 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True, shared: bool = False) -> Iterator[None]:
+    """Keep other processes and threads from changing `path`. A killed holder lets go.
+
+    A `shared` lock lies beside the file, where other users see it too; else it is in the cache.
+    """
+    from filelock import FileLock, Timeout
+
+    path = path.resolve()
+    lock = (
+        path.with_name(f".{path.name}.lock") if shared else cache_folder("locks", digest(str(path)))
+    )
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(timeout=-1 if wait else 0)
+    except Timeout:
+        raise FscilError(f"Something else is writing to {path} right now.") from None
+    with held:
+        yield
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -105,24 +135,34 @@ def checksum(tensors: Mapping[str, "Tensor"]) -> str:
     hasher = hashlib.sha256()
     for name in sorted(tensors):
         hasher.update(name.encode())
-        hasher.update(tensors[name].detach().cpu().flatten().view(torch.uint8).numpy().data)
+        hasher.update(
+            tensors[name].detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+        )
     return hasher.hexdigest()[:16]
 
 
-def write_tensors(
-    path: Path,
-    kind: str,
-    tensors: Mapping[str, "Tensor"],
-    about: Mapping[str, Any] | None = None,
-    plain_metadata: Mapping[str, str] | None = None,
+def tensor_metadata(
+    kind: str, tensors: Mapping[str, "Tensor"], about: Mapping[str, Any]
+) -> dict[str, str]:
+    """A JSON record `about` some tensors, and a checksum of both."""
+    record = json.dumps(stamped(kind, about))
+    return {"fscil_lab": record, "checksum": digest(record, checksum(tensors))}
+
+
+def write_safetensors(
+    path: Path, tensors: Mapping[str, "Tensor"], metadata: dict[str, str]
 ) -> None:
-    """Store tensors, with a JSON record `about` them and a checksum of both."""
     from safetensors.torch import save
 
-    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    record = json.dumps(stamped(kind, about or {}))
-    metadata = {"fscil_lab": record, "checksum": digest(record, checksum(packed))}
-    write_bytes(path, save(packed, {**(plain_metadata or {}), **metadata}))
+    write_bytes(
+        path, save({k: t.detach().cpu().contiguous() for k, t in tensors.items()}, metadata)
+    )
+
+
+def write_tensors(
+    path: Path, kind: str, tensors: Mapping[str, "Tensor"], about: Mapping[str, Any] | None = None
+) -> None:
+    write_safetensors(path, tensors, tensor_metadata(kind, tensors, about or {}))
 
 
 def read_safetensors(path: Path, kind: str) -> tuple[dict[str, "Tensor"], dict[str, str]]:

@@ -71,3 +71,8 @@ class Table(pd.DataFrame):
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(self.caption)}}}"]
         lines += [fit + "{%", styler.to_latex(hrules=True).strip() + "}", *notes, r"\end{table}"]
         return "\n".join(lines) + "\n"
+
+    def files(self) -> dict[str, bytes]:
+        """By suffix. CSV has no place for the caption and the notes, so they go beside it."""
+        notes = "\n".join([self.caption, *self.notes, ""])
+        return {"csv": self.spreadsheet(), "tex": self.latex().encode(), "txt": notes.encode()}

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fscil_lab import allocator
-from fscil_lab.cli import benchmarks, workbench
+from fscil_lab.cli import benchmarks, photos, workbench
 from fscil_lab.errors import FscilError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (workbench.app, benchmarks.app):
+for commands in (workbench.app, benchmarks.app, photos.app):
     app.add_typer(commands)
 
 

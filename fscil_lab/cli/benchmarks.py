@@ -97,6 +97,55 @@ def evaluate(
 
 
 @app.command()
+def sweep(
+    context: Context,
+    dataset: o.Dataset,
+    methods: Annotated[list[str], Option("--method", help="A name or file.py:Class. Repeatable.")],
+    out: o.Out,
+    preset: o.Preset = "quick",
+    grid: Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="Repeatable.")] = None,
+    seeds: Annotated[int, Option(help="Runs at each point.")] = 1,
+    settings: o.Settings = None,
+    validate: Annotated[
+        bool, Option(help="Also train on the validation protocol, to rank.")
+    ] = True,
+    scheduler: o.Scheduler = None,
+    as_json: o.Json = False,
+    device: o.Device = None,
+    data: o.Data = None,
+    base: o.Base = None,
+    ways: o.Ways = None,
+    shots: o.Shots = None,
+    sessions: o.Sessions = None,
+    split_seed: o.SplitSeed = None,
+    lists: o.Lists = None,
+    groups: o.Groups = None,
+    group_pattern: o.GroupPattern = None,
+) -> None:
+    """Train over a grid of settings and seeds. Finished runs are never repeated."""
+    with o.quiet_stdout():
+        from fscil_lab.analysis.sweeps import sweep
+        from fscil_lab.data.registry import benchmark
+        from fscil_lab.methods import as_method
+
+        chosen = [as_method(method).replace(**o.parse_settings(settings)) for method in methods]
+        values = {key: text.split(",") for key, text in o.parse_settings(grid, "--grid").items()}
+        for method in chosen:  # a misspelt key should not wait for a download
+            method.replace(**{key: options[0] for key, options in values.items()}).resolve(
+                preset, dataset
+            )
+        split = benchmark(dataset, data=data, **o.split_options(context))
+        how = {"validate": validate, "scheduler": scheduler, "device": device}
+        made = sweep(split, chosen, values, preset, seeds, out=out, **how)  # type: ignore[arg-type]
+    if as_json:
+        o.print_json(made.records)
+    else:
+        print(made)
+    if made.failures:
+        sys.exit(f"Error: {len(made.failures)} of {len(made.records)} runs failed.")
+
+
+@app.command()
 def split(
     context: Context,
     dataset: o.Dataset,

@@ -33,6 +33,7 @@ Preset = Annotated[str, Option(help="smoke, quick, fast, best or paper.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Repeatable.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: the best present.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
 
 SPLIT_OPTIONS = (

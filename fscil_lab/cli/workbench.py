@@ -1,6 +1,7 @@
 """Commands for the notebooks and for what ships with them."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +41,43 @@ def lab(
 
 
 @app.command()
+def figures(
+    out: o.Out,
+    items: Annotated[list[str] | None, Argument(help="Such as motic_fig6. Default: all.")] = None,
+    runs: Annotated[Path | None, Option(help="Your runs. Default: ./runs, if it exists.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Also files that you edited.")] = False,
+    data: o.Data = None,
+) -> None:
+    """Write every figure and table of both papers, from the runs that exist."""
+    from fscil_lab import papers
+
+    runs = runs or (Path("runs") if Path("runs").is_dir() else None)
+    print(papers.export(out, papers.Evidence(runs, data), items or (), overwrite))
+
+
+@app.command()
+def reproduce(
+    item: Annotated[str, Argument(help="Such as motic_table4.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list the runs.")] = False,
+    runs: Annotated[Path, Option(help="The folder for the runs.")] = Path("runs"),
+    preset: o.Preset = "paper",
+    seeds: int = 1,
+    scheduler: o.Scheduler = None,
+    device: o.Device = None,
+    data: o.Data = None,
+) -> None:
+    """List the runs behind a figure or a table, with their time, and carry them out."""
+    from fscil_lab import papers
+
+    print(papers.plan(item, runs, preset, seeds, data, device), flush=True)
+    if not dry_run:
+        done = papers.reproduce(item, runs, preset, seeds, data, device, scheduler)
+        print(done)
+        if left := int((done["state"] != "done").sum()):
+            sys.exit(f"Error: {left} of {len(done)} runs are not done.")
+
+
+@app.command()
 def record(
     name: Annotated[str, Argument(help="Such as cifar100/motic.")],
     out: o.Out,
@@ -49,6 +87,6 @@ def record(
     data: o.Data = None,
 ) -> None:
     """Remake one of the recordings that ship with the package."""
-    from fscil_lab.runs.record import make_recording
+    from fscil_lab.papers.record import make_recording
 
     make_recording(name, out, data, encoder, credit, hardware)

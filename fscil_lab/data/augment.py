@@ -131,3 +131,11 @@ def blur(images: Tensor, widest: float, generator: np.random.Generator) -> Tenso
 def mirror(images: Tensor, generator: np.random.Generator) -> Tensor:
     flips = torch.from_numpy(generator.random(len(images)) < 0.5).to(images.device)
     return torch.where(flips.view(-1, 1, 1, 1), images.flip(-1), images)
+
+
+def cutout(images: Tensor, side: int, generator: np.random.Generator) -> Tensor:
+    """Grey out a `side`² square with a random centre (DeVries and Taylor, 2017)."""
+    size = images.shape[-1]
+    offsets = np.arange(size) - generator.integers(size, size=(2, len(images), 1)) + side // 2
+    rows, columns = torch.from_numpy((offsets >= 0) & (offsets < side)).to(images.device)
+    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 128)

@@ -1,5 +1,7 @@
 """From an image file, as people really save them, to upright 8-bit RGB."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -13,31 +15,42 @@ pillow_heif.register_heif_opener()
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "HEIF", "AVIF", "BMP", "GIF", "PPM")
 MAX_PIXELS = 170_000_000  # above a 150-megapixel camera back, and just below Pillow's own limit
+TOO_LARGE = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
 class UnreadableImage(FscilError):
     """Its message is the reason alone: the caller knows the file."""
 
 
-def decode(file: Path | IO[bytes], at_least: int | None = None) -> Image.Image:
-    """A JPEG is decoded at 1/2 to 1/8 scale, much faster, if both sides stay `at_least` long."""
-    too_large = UnreadableImage(f"more than the limit of {MAX_PIXELS // 10**6} megapixels")
+@contextmanager
+def _reasons() -> Iterator[None]:
     try:
-        with Image.open(file, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            if at_least:
-                image.draft("RGB", (at_least, at_least))
-            ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image)
+        yield
     except UnreadableImage:
         raise
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise UnreadableImage(TOO_LARGE) from None
     except UnidentifiedImageError:
         raise UnreadableImage("empty, or not an image") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from None
+
+
+def decode(file: Path | IO[bytes], at_least: int | None = None) -> Image.Image:
+    """A JPEG is decoded at 1/2 to 1/8 scale, much faster, if both sides stay `at_least` long."""
+    with _reasons(), Image.open(file, formats=FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise UnreadableImage(TOO_LARGE)
+        if at_least:
+            image.draft("RGB", (at_least, at_least))
+        ImageOps.exif_transpose(image, in_place=True)
+        return to_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """The same for an image that the user has opened, which is left as it is."""
+    with _reasons():
+        return to_rgb(ImageOps.exif_transpose(image))
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

@@ -12,6 +12,10 @@ STANDARD = {"resnet18": 512, "resnet34": 512, "resnet50": 2048, "resnet101": 204
 BACKBONES = (*SMALL, *STANDARD)
 
 
+class WeightsUnavailable(FscilError):
+    pass
+
+
 def backbone_width(name: str) -> int:
     return STANDARD.get(name, CifarResNet.width)
 
@@ -34,14 +38,25 @@ def build_backbone(name: str, pretrained: bool = False) -> tuple[nn.Module, int]
     return network, width
 
 
-def pretrained_timm_model(name: str, **options: Any) -> Any:
+def _cached(name: str) -> dict[str, Any] | None:
+    """Point timm at weights that it has already, or it would ask the hub, and stall offline."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
+    file = repository and try_to_load_from_cache(repository, "model.safetensors")
+    return {"file": file, "custom_load": False} if isinstance(file, str) else None
+
+
+def pretrained_timm_model(name: str) -> Any:
     import timm
 
     try:
-        return timm.create_model(name, pretrained=True, num_classes=0, **options)
+        return timm.create_model(
+            name, pretrained=True, num_classes=0, pretrained_cfg_overlay=_cached(name)
+        )
     except Exception as error:  # the hub's clients raise many kinds, with no common base
-        raise FscilError(
-            f"Could not load the pretrained weights of {name}. They are fetched once from "
-            f"huggingface.co, which needs a network. ({type(error).__name__}: "
-            f"{str(error).partition(chr(10))[0]})"
+        raise WeightsUnavailable(
+            f"The pretrained weights of {name} are not on this machine, and could not be fetched "
+            f"from huggingface.co ({type(error).__name__}). That needs a network, once."
         ) from None

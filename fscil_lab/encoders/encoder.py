@@ -64,10 +64,13 @@ class Encoder(nn.Module):
         self.backbone, self.framing, self.rotations = backbone, framing, rotations
         self.normalisation = normalisation
         self.history = History(pretraining="ImageNet" if pretrained else "none")
-        self.network, self.width = build_backbone(backbone, pretrained)
+        self.network, self.width = self._build(pretrained)
         for name, colour in zip(("mean", "std"), normalisation, strict=True):
             self.register_buffer(name, 255 * torch.tensor(colour).view(3, 1, 1), persistent=False)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _build(self, pretrained: bool) -> tuple[nn.Module, int]:
+        return build_backbone(self.backbone, pretrained)
 
     def normalise(self, images: Tensor) -> Tensor:
         pixels = images.contiguous(memory_format=torch.channels_last)  # cheap while it is uint8
@@ -84,6 +87,14 @@ class Encoder(nn.Module):
             if name.startswith("layer") and name.count(".") == 1
         }
 
+    def map_layers(self) -> dict[str, nn.Module]:
+        """Where an activation map can be taken, first to last."""
+        return self.blocks()
+
+    def as_maps(self, output: Tensor) -> Tensor:
+        """The output of one of `map_layers` as (N, channels, h, w)."""
+        return output
+
     def fingerprint(self) -> str:
         """Changes whenever the features of an image would."""
         settings = [self.backbone, asdict(self.framing), self.normalisation, self.rotations]
@@ -91,6 +102,9 @@ class Encoder(nn.Module):
 
     def save(self, path: PathLike) -> None:
         """Write the weights under torchvision's names, so that other code can load them too."""
+        storage.write_safetensors(Path(path), self.network.state_dict(), self.metadata())
+
+    def metadata(self) -> dict[str, str]:
         pictures = base64.b64encode(self.history.pictures.astype("<i8").tobytes()).decode()
         about = {
             "framing": asdict(self.framing),
@@ -103,13 +117,15 @@ class Encoder(nn.Module):
             "mean": json.dumps(self.normalisation[0]),
             "std": json.dumps(self.normalisation[1]),
         }
-        storage.write_tensors(Path(path), "encoder", self.network.state_dict(), about, plain)
+        return plain | storage.tensor_metadata("encoder", self.network.state_dict(), about)
 
     @classmethod
     def load(cls, path: PathLike) -> "Encoder":
-        """Open one of our encoder files, or any that has the five plain keys of `save`."""
-        path = Path(path)
-        weights, metadata = storage.read_safetensors(path, "encoder")
+        """Open one of our encoder files, or any that has the five plain keys of `metadata`."""
+        return cls.restore(Path(path), *storage.read_safetensors(Path(path), "encoder"))
+
+    @classmethod
+    def restore(cls, path: Path, weights: dict[str, Tensor], metadata: dict[str, str]) -> "Encoder":
         missing = {"backbone", "rotations", "image_size", "mean", "std"} - set(metadata)
         if missing:
             raise FscilError(

@@ -50,7 +50,10 @@ class RecordedFeatures(Features):
         }
         if not known:
             raise NeedsImages(f"This recording has no mirrored features. {HOW_TO_GET}")
-        self._put(stored["rows"].long().numpy(), known.pop("features"))
+        self._put(
+            stored["rows"].long().numpy(),
+            known.pop("features") * known.pop("step") + known.pop("middle"),
+        )
         labels = torch.from_numpy(benchmark.labels[benchmark.base])
         self.base = BaseClasses(lambda: self._encode(benchmark.base), labels, known)
 
@@ -130,6 +133,17 @@ def _recorded_pool(benchmark: Benchmark) -> np.ndarray:
     return np.concatenate([rows[:POOL] for rows in pools])
 
 
+def _fixed_point(features: Tensor) -> dict[str, Tensor]:
+    """16 bits a value, evenly over each channel's range. float16 would move scores by 0.05."""
+    low, high = features.aminmax(dim=0)
+    middle, step = (low + high) / 2, (high - low).clamp(min=1e-9) / 65534
+    return {
+        "features": ((features - middle) / step).round().short(),
+        "middle": middle,
+        "step": step,
+    }
+
+
 def record(
     stem: Path, encoder: Encoder, benchmark: Benchmark, about: dict[str, Any], extras: bool
 ) -> None:
@@ -143,7 +157,7 @@ def record(
         for mirror in (False, True) if extras else (False,):
             features = Features(encoder, replace(benchmark, pool=_recorded_pool(benchmark)), mirror)
             parts = {name: getattr(features.base, name) for name in STATISTICS}
-            parts["features"] = features[rows].half()
+            parts |= _fixed_point(features[rows])
             if extras:
                 parts["root_covariances"] = features.base.root_covariances.half()
             tensors |= {f"{'mirror' if mirror else 'plain'}.{k}": v for k, v in parts.items()}

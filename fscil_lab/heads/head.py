@@ -36,3 +36,13 @@ class Head(Config):
     def label(self) -> str:
         changed = ", ".join(f"{key}={value}" for key, value in self.given().items())
         return f"{self.name} ({changed})" if changed else self.name
+
+
+class TrainedHead(Head):
+    """A method's own head, which scores with layers that were trained along with the encoder."""
+
+    network: Any
+
+    @property
+    def label(self) -> str:
+        return self.name

@@ -15,9 +15,13 @@ def fused_cosine(queries: Tensor, prototypes: Tensor) -> Tensor:
     return joined(queries) @ joined(prototypes).T
 
 
+def prototypes(base: BaseClasses, shots: Tensor) -> Tensor:
+    """Eqs 2-3: (C, M, d), the base classes' means and then those of the shots (N, K, M, d)."""
+    return torch.cat([base.means, shots.mean(1)])
+
+
 class NCM(Head):
     independent = True
 
     def scores(self, base: BaseClasses, shots: Tensor, queries: Tensor) -> Tensor:
-        prototypes = torch.cat([base.means, shots.mean(1)])  # Eq. 3; by Eq. 2 they only grow
-        return fused_cosine(queries, prototypes)
+        return fused_cosine(queries, prototypes(base, shots))

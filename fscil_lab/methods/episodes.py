@@ -5,16 +5,18 @@ import numpy as np
 from fscil_lab.data.protocol import by_class
 
 
+def episode_shape(labels: np.ndarray, ways: int, images: int) -> tuple[int, int]:
+    """`ways` and `images`, cut down to the classes that there are and to their usual size."""
+    sizes = np.bincount(labels)
+    return min(ways, len(sizes)), min(images, max(2, int(np.median(sizes))))
+
+
 def draw_episodes(
     labels: np.ndarray, episodes: int, ways: int, images: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """(episodes, ways, images) positions. Fewer ways or images, if the data has no more.
-
-    A class that is smaller than the usual one repeats some of its images.
-    """
+    """(episodes, ways, images) positions. A class that is too small repeats some of its images."""
     members = by_class(np.arange(len(labels)), labels, labels.max() + 1)
-    ways = min(ways, len(members))
-    images = min(images, max(2, int(np.median([len(rows) for rows in members]))))
+    ways, images = episode_shape(labels, ways, images)
     return np.array(
         [
             [

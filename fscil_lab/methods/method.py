@@ -3,6 +3,7 @@
 import inspect
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import model_validator
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from fscil_lab.heads.ncm import NCM
 from fscil_lab.methods import presets
 from fscil_lab.methods.parts import CosineClassifier, cross_entropy
 from fscil_lab.training.recipe import Network, Recipe, Side
-from fscil_lab.training.runtime import Runtime
+from fscil_lab.training.trainer import Trainer
 
 
 class Method(Recipe):
@@ -110,6 +111,10 @@ class Method(Recipe):
         """A method to train first, such as a teacher, and its seed. `build` gets its network."""
         return None
 
+    def recipe(self, labels: np.ndarray) -> Recipe:
+        """What the loop follows in session 0, given its images' labels: as a rule, the method."""
+        return self
+
     def build_encoder(self) -> Encoder:
         framing = Framing(self.image_size, self.test_resize, self.test_squash)
         colours = NORMALISATIONS[self.normalisation]
@@ -132,6 +137,6 @@ class Method(Recipe):
         parts = trained - {"encoder"}
         return {name: t for name, t in network.state_dict().items() if name.split(".")[0] in parts}
 
-    def learner(self, network: Network, features: Features, runtime: Runtime, seed: int) -> Learner:
+    def learner(self, network: Network, features: Features, trainer: Trainer) -> Learner:
         """How later sessions are learnt: by default, as class means on the frozen encoder."""
         return FrozenLearner(features, NCM())

@@ -1,16 +1,16 @@
 """Momentum contrast (He et al., 2020): a slowly following key encoder, and a queue of its keys."""
 
+from copy import deepcopy
+from dataclasses import dataclass
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fscil_lab.encoders import Encoder
 from fscil_lab.errors import FscilError
-
-
-def follow(key_module: nn.Module, module: nn.Module, momentum: float) -> None:
-    """θ′ ← μθ′ + (1−μ)θ, for parameters only: f′ keeps its own BatchNorm statistics."""
-    followers, leaders = list(key_module.parameters()), list(module.parameters())
-    if followers:
-        torch._foreach_lerp_(followers, leaders, 1 - momentum)  # type: ignore[arg-type]
+from fscil_lab.methods.parts import frozen
+from fscil_lab.training.recipe import Batch, Network
 
 
 class KeyQueue(nn.Module):
@@ -63,3 +63,43 @@ class KeyQueue(nn.Module):
             sums = sums.index_add(0, their_labels, some_keys)
             counts = counts.index_add(0, their_labels, keys.new_ones(len(some_keys)))
         return sums[:-1], counts[:-1]
+
+
+@dataclass
+class QueueBatch(Batch):
+    """N = B·M rows: row i·M + m is image i under rotation m, and has the label y_i·M + m."""
+
+    queries: Tensor
+    """(query views, N, d), of unit length."""
+    keys: Tensor
+    """(N, d), of unit length, without gradient."""
+    queue: KeyQueue
+    """As it was before this batch."""
+
+
+def momentum_network(
+    encoder: Encoder, classifier: nn.Module, projector: nn.Module, queue: KeyQueue
+) -> Network:
+    """The key encoder f′ starts as a copy of f, and never gets a gradient."""
+    return Network(
+        encoder,
+        classifier=classifier,
+        projector=projector,
+        key_encoder=frozen(deepcopy(encoder)),
+        key_projector=frozen(deepcopy(projector)),
+        queue=queue,
+    )
+
+
+def encode_keys(network: Network, images: Tensor) -> Tensor:
+    with torch.no_grad():
+        return F.normalize(network.key_projector(network.key_encoder(images)).float(), dim=-1)
+
+
+def advance(batch: QueueBatch, momentum: float) -> None:
+    """θ′ ← μθ′ + (1−μ)θ, and enqueue the keys. f′ keeps its own BatchNorm statistics."""
+    network = batch.network
+    followers = [*network.key_encoder.parameters(), *network.key_projector.parameters()]
+    leaders = [*network.encoder.parameters(), *network.projector.parameters()]
+    torch._foreach_lerp_(followers, leaders, 1 - momentum)
+    batch.queue.push(batch.keys, batch.labels)

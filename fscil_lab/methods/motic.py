@@ -4,8 +4,6 @@ Train once, on the base classes, so that features are rich (L_ssc), classes lie 
 (L_MoTi), and turned images count as extra classes. Then freeze, and classify by class means.
 """
 
-from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -17,10 +15,10 @@ from fscil_lab.config import Fraction, Positive, Size, Weight
 from fscil_lab.encoders import Encoder, rotate
 from fscil_lab.methods import presets
 from fscil_lab.methods.method import Method
-from fscil_lab.methods.momentum import KeyQueue, follow
+from fscil_lab.methods.momentum import KeyQueue, QueueBatch, advance, encode_keys, momentum_network
 from fscil_lab.methods.motic_losses import momentum_tightness, self_supervised_contrast
-from fscil_lab.methods.parts import CosineClassifier, cross_entropy, frozen, mlp, virtual_labels
-from fscil_lab.training.recipe import Batch, Network
+from fscil_lab.methods.parts import CosineClassifier, cross_entropy, mlp, virtual_labels
+from fscil_lab.training.recipe import Network
 
 # Where the released code departs from the defaults below, which are CIFAR-100's.
 PAPER: dict[str, dict[str, Any]] = {
@@ -30,18 +28,6 @@ PAPER: dict[str, dict[str, Any]] = {
 }
 # Elsewhere: a queue shorter than an epoch's keys, or it would hold copies of the query's image.
 SMALL_DATA = {"lambda_moti": 1.5, "temperature": 0.07, "queue_size": 1024, "key_momentum": 0.99}
-
-
-@dataclass
-class MoTiCBatch(Batch):
-    """N = B·M rows: row i·M + m is image i under rotation m, and has the label y_i·M + m."""
-
-    queries: Tensor
-    """(query views, N, d), of unit length."""
-    keys: Tensor
-    """(N, d), of unit length, without gradient."""
-    queue: KeyQueue
-    """As it was before this batch."""
 
 
 class MoTiC(Method):
@@ -99,13 +85,8 @@ class MoTiC(Method):
         width, classes = encoder.width, classes * self.turns
         classifier = CosineClassifier(width, classes, self.scale)
         projector = mlp(width, width, width) if self.projector else nn.Identity()
-        return Network(
-            encoder,
-            classifier=classifier,
-            projector=projector,
-            key_encoder=frozen(deepcopy(encoder)),
-            key_projector=frozen(deepcopy(projector)),
-            queue=KeyQueue(self.queue_size, width, classes),
+        return momentum_network(
+            encoder, classifier, projector, KeyQueue(self.queue_size, width, classes)
         )
 
     def draw_views(
@@ -120,19 +101,17 @@ class MoTiC(Method):
         views = [self.augment(turned, aspects, generator) for _ in ("query", "key")]
         return torch.stack([view.unflatten(0, (-1, self.turns)) for view in views], 1)
 
-    def encode(self, network: Network, views: Tensor, labels: Tensor, epoch: Tensor) -> MoTiCBatch:
+    def encode(self, network: Network, views: Tensor, labels: Tensor, epoch: Tensor) -> QueueBatch:
         views = views.transpose(0, 1).flatten(1, 2)  # (V, N, 3, H, W)
         learnt = views if self.form == "released" else views[:-1]
         # One pass serves the classifier and the queries alike.
         features = network.encoder(learnt.flatten(0, 1)).unflatten(0, learnt.shape[:2])
         queries = F.normalize(network.projector(features[: len(views) - 1]).float(), dim=-1)
-        with torch.no_grad():
-            keys = network.key_projector(network.key_encoder(views[-1]))
-            keys = F.normalize(keys.float(), dim=-1)
+        keys = encode_keys(network, views[-1])
         labels = virtual_labels(labels, self.turns)
-        return MoTiCBatch(features, labels, epoch, network, queries, keys, network.queue)
+        return QueueBatch(features, labels, epoch, network, queries, keys, network.queue)
 
-    def losses(self, batch: MoTiCBatch) -> dict[str, Tensor]:
+    def losses(self, batch: QueueBatch) -> dict[str, Tensor]:
         """Eq. 13: L = L_ce + λ_ssc·L_ssc + λ_MoTi·L_MoTi."""
         queue, released = batch.queue, self.form == "released"
         terms = {"ce": cross_entropy(batch.network.classifier(batch.features), batch.labels)}
@@ -146,8 +125,5 @@ class MoTiC(Method):
             terms["moti"] = self.lambda_moti * tightness * (batch.epoch >= int(released))
         return terms
 
-    def after_step(self, batch: MoTiCBatch) -> None:
-        network = batch.network
-        follow(network.key_encoder, network.encoder, self.key_momentum)
-        follow(network.key_projector, network.projector, self.key_momentum)
-        batch.queue.push(batch.keys, batch.labels)
+    def after_step(self, batch: QueueBatch) -> None:
+        advance(batch, self.key_momentum)

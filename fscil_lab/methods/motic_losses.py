@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from fscil_lab.methods.parts import EXCLUDED
+
 CPU_BLOCK = 2048  # keys scored at a time, so that their logits stay in a CPU's cache
-EXCLUDED = -1e4  # a logit whose exponential is exactly 0
 
 
 def self_supervised_contrast(

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+EXCLUDED = -1e4  # a logit whose exponential is exactly 0, and which gives no NaN as −inf can
+
 
 class CosineClassifier(nn.Module):
     """MoTiC Eq. 1: features (..., d) -> logits s·cos(f, w_c), (..., classes). No bias."""

@@ -57,13 +57,25 @@ def usual_recipe(dataset: str) -> Settings:
     return motic_recipe(dataset) | ({"views": 3} if dataset in MOTIC else {})
 
 
+def rival_recipe(dataset: str, own: Settings) -> Settings:
+    """A comparison method's published CIFAR-100 settings, on a data set's own inputs.
+
+    ImageNet weights keep the gentle rate of CUB's recipe, which a rate of 0.1 would wipe out.
+    """
+    gentle = {"encoder_lr": 0.002} if dataset == "cub200" and own.get("lr", 0.1) > 0.002 else {}
+    return ssfe_recipe(dataset) | {"lr": 0.1, "nesterov": False, "warmup": 0} | own | gentle
+
+
+# Chosen on the validation protocol; docs/results.md has the comparisons.
 SHORT = {
     "pretrained": False,
     "backbone": "resnet8",
     "optimizer": "muon",
-    "muon_lr": 0.05,
+    "muon_lr": 0.08,
     "lr": 0.1,
     "encoder_lr": None,
+    "nesterov": True,
+    "weight_decay": 5e-4,
     "schedule": "linear",
     "warmup": 0.05,
     "scale": 16,
@@ -75,9 +87,9 @@ SHORT = {
     "auto_augment": "none",
 }
 QUICK: dict[str, Settings] = {
-    "cifar100": sizes(32, 32, 32) | {"epochs": 4, "train_images": 200},
-    "miniimagenet": sizes(32, 40, 36) | {"epochs": 4, "train_images": 200},
-    "leaves": sizes(32, 48, 32) | {"epochs": 20},
+    "cifar100": sizes(20, 32, 20) | {"epochs": 4, "train_images": 200},
+    "miniimagenet": sizes(20, 32, 22) | {"epochs": 4, "train_images": 200},
+    "leaves": sizes(32, 48, 32) | {"epochs": 15},
 }
 QUICK_PHOTOS = sizes(32, 48, 36) | {"epochs": 25, "train_images": 100}
 SMOKE = sizes(16, 16, 16) | {"epochs": 2, "batch_size": 32, "train_images": 8, "test_images": 5}

@@ -96,7 +96,8 @@ class SSFE(Method):
     def shortened(cls, preset: str) -> dict[str, Any]:
         if preset == "smoke":
             return {"teacher": "resnet8", "teacher_epochs": 2, "teacher_episodes": 2}
-        return {"teacher": "resnet20", "teacher_epochs": 3, "teacher_optimizer": "muon"}
+        short = {"teacher": "resnet20", "teacher_epochs": 2, "teacher_optimizer": "muon"}
+        return short | {"distillation": "kl"}
 
     def check(self) -> None:
         super().check()
@@ -106,7 +107,9 @@ class SSFE(Method):
     def label(self) -> str:
         if self.teacher == "none":
             return f"{self.title}, no teacher"
-        return self.title + (", no KD" if not self.kd else ", KL" * (self.distillation == "kl"))
+        return self.title + (
+            ", no KD" if not self.kd else ", true KL" * (self.distillation == "kl")
+        )
 
     def earlier_stage(self, seed: int) -> tuple[Method, int] | None:
         if self.teacher == "none":

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
 from torch import Tensor
 
 from fscil_lab.data.benchmark import Benchmark
 from fscil_lab.data.framing import Framing
 from fscil_lab.data.protocol import by_class
+from fscil_lab.features.base_classes import joined
+from fscil_lab.features.features import Features
 from fscil_lab.methods.method import Method
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled
@@ -124,4 +127,58 @@ def protocol_figure(benchmark: Benchmark) -> Sheet:
     ax.set_xticks([tick for tick in ax.get_xticks() if tick <= protocol.classes])
     ax.invert_yaxis()
     figure.caption(f"Image counts of {benchmark!r}.")
+    return figure
+
+
+@styled
+def look_alikes_figure(features: Features) -> Sheet:
+    """Why fine-grained classes are hard: the two most and the two least alike base classes."""
+    benchmark, means = features.benchmark, features.base.joined_means
+    cosines = torch.cosine_similarity(means[:, None], means, -1)
+    pairs = torch.triu_indices(len(means), len(means), 1)
+    values = cosines[pairs[0], pairs[1]]
+    figure = Sheet(10, 2.7)
+    titles = {
+        "Ordinary: the two least alike classes": values.argmin(),
+        "Ultra-fine-grained: the two most alike": values.argmax(),
+    }
+    figure.about["samples"] = []
+    for ax, (title, pair) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        labels = pairs[:, pair].tolist()
+        rows = sample_rows(benchmark, labels, 5).T
+        show_grid(
+            ax,
+            thumbnails(benchmark, rows),
+            [],
+            [style.shorten(benchmark.classes[c], 16) for c in labels],
+        )
+        ax.set_title(f"{title} (cosine {values[pair]:.2f})")
+        unit = joined(features[rows])
+        twins = divmod(int((unit[0] @ unit[1].T).argmax()), 5)
+        for y, x in enumerate(twins):
+            ax.add_patch(
+                Rectangle((x - 0.48, y - 0.48), 0.93, 0.93, fill=False, ec=style.ORANGE, lw=2.5)
+            )
+        figure.about["samples"] += [benchmark.images.ids[row] for row in rows.ravel()]
+    history = features.encoder.history
+    figure.caption(
+        f"Training images of {benchmark.title}, a row for each class, picked by the features of "
+        f"{history.name} ({history.scale}). Frames mark the most alike images of the two rows."
+    )
+    return figure
+
+
+@styled
+def gallery_figure(benchmarks: Sequence[Benchmark], note: str = "", classes: int = 10) -> Sheet:
+    """One image of each of the first classes, a row for each data set."""
+    figure = Sheet(10, 1.45 * len(benchmarks) + 0.5)
+    figure.about["samples"] = {}
+    for ax, benchmark in zip(
+        figure.subplots(len(benchmarks), squeeze=False)[:, 0], benchmarks, strict=True
+    ):
+        rows = sample_rows(benchmark, range(min(classes, len(benchmark.classes))), 1)
+        names = [style.shorten(name, 12) for name in benchmark.classes[:classes]]
+        show_grid(ax, thumbnails(benchmark, rows), names, [benchmark.title.replace(" (", "\n(")])
+        figure.about["samples"][benchmark.name] = [benchmark.images.ids[row] for row in rows[0]]
+    figure.caption(f"One training image of each class. {note}")
     return figure

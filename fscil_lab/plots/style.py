@@ -143,11 +143,16 @@ class Sheet(Figure):
     def _repr_png_(self) -> bytes:
         return self.picture()
 
-    def save(self, stem: PathLike) -> None:
-        """Write `stem.png`, `stem.pdf`, and `stem.json` with what is needed to draw it again."""
+    def files(self) -> dict[str, bytes]:
+        """By suffix: the picture twice, and what is needed to draw it again."""
         about = json.dumps({"fscil_lab": __version__, **self.about}, indent=1).encode()
-        files = {"png": self.picture("png", 150), "pdf": self.picture("pdf", 150), "json": about}
-        for suffix, content in files.items():
+        png = self.picture("png", 150)
+        self.set_layout_engine("none")  # laid out once is enough
+        return {"png": png, "pdf": self.picture("pdf", 150), "json": about}
+
+    def save(self, stem: PathLike) -> None:
+        """Write `stem.png`, `stem.pdf` and `stem.json`."""
+        for suffix, content in self.files().items():
             storage.write_bytes(Path(f"{stem}.{suffix}"), content)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fscil_lab.data.benchmark import Benchmark
-from fscil_lab.encoders import Encoder
-from fscil_lab.errors import FscilError, check_choice
+from fscil_lab.encoders import Encoder, pretrained
+from fscil_lab.encoders.backbones import WeightsUnavailable
+from fscil_lab.errors import FscilError, check_choice, listing
 from fscil_lab.evaluation.leaks import check_no_leak
 from fscil_lab.evaluation.result import Result
 from fscil_lab.evaluation.sessions import run_sessions
@@ -18,28 +19,38 @@ from fscil_lab.heads.learner import FrozenLearner, Learner
 from fscil_lab.paths import PathLike
 from fscil_lab.runs.run import Run
 from fscil_lab.training.runtime import Runtime
+from fscil_lab.training.trainer import Trainer
 
 Model = Run | Recording | Encoder
 Source = Model | Features | PathLike
+Sources = Source | Sequence[Source] | Mapping[str, Source]
+"""One model or several; a mapping names them."""
 HeadLike = Head | type[Head] | str | None
 
 
 def open_model(source: Model | PathLike) -> Model:
-    """A recording by name, a run by folder, or an encoder by file."""
+    """A recording or a pretrained model by name, a run by folder, or an encoder by file."""
     if isinstance(source, Model):
         return source
-    path = Path(source).expanduser()
-    if source in recordings.names():
-        if path.exists():
-            raise FscilError(
-                f"{source!r} is both a recording and a path here. Write ./{source} for the path."
-            )
+    path, recorded = Path(source).expanduser(), recordings.names()
+    if source in (*recorded, *pretrained.ALIASES) and path.exists():
+        raise FscilError(
+            f"{source!r} names both an encoder and a path here. Write ./{source} for the path, or "
+            "run this from another folder."
+        )
+    if source in recorded:
         return recordings.recording(str(source))
     if path.is_dir():
         return Run(path)
-    if not path.exists() and path.suffix != ".safetensors":
-        check_choice("encoder, run folder or file", str(source), recordings.names())
-    return Encoder.load(path)
+    if path.exists() or path.suffix == ".safetensors":
+        return Encoder.load(path)
+    if not pretrained.is_known(str(source)):
+        others = [*recorded, *pretrained.ALIASES, "a timm model's name", "a run folder", "a file"]
+        check_choice("encoder", str(source), others)
+    try:
+        return pretrained.Pretrained(str(source))
+    except WeightsUnavailable as error:
+        raise FscilError(f"{error} These encoders work offline: {listing(recorded)}.") from None
 
 
 def encoder_of(source: Model | PathLike) -> Encoder:
@@ -72,13 +83,15 @@ def features_of(
 
 
 def named_features(
-    models: Source | Sequence[Source] | Mapping[str, Source], benchmark: Benchmark | None = None
+    models: Sources, benchmark: Benchmark | None = None
 ) -> dict[str, tuple[Source, Features]]:
     """One model or several, each opened and with its features, under its given or its own name."""
     if isinstance(models, Mapping):
         pairs = list(models.items())
     else:
         pairs = [("", m) for m in (models if isinstance(models, list | tuple) else [models])]
+    if not pairs:
+        raise FscilError("Give one or more models.")
     named: dict[str, tuple[Source, Features]] = {}
     for given, model in pairs:
         source = model if isinstance(model, Features) else open_model(model)
@@ -98,7 +111,10 @@ def learner_for(source: Source, features: Features, head: HeadLike) -> Learner:
                 "Choose a head, such as ncm."
             )
         runtime = Runtime.pick(features.device)
-        return source.method.learner(source.network(), features, runtime, source.about["seed"])
+        if source.about["precision"] == "float32":  # so that its stored result comes out again
+            runtime = Runtime.pick(features.device, "float32")
+        trainer = Trainer(runtime, source.about["seed"])
+        return source.method.learner(source.network(), features, trainer)
     return FrozenLearner(features, as_head(head or "ncm"))
 
 

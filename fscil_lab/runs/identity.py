@@ -20,13 +20,17 @@ INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "pl
 PLAIN = (bool, int, float, complex, str, bytes, type(None))
 
 
+def code_identity(method: Method) -> str:
+    return storage.digest(list(_describe(type(method), set(), ())))
+
+
 def training_identity(method: Method, benchmark: Benchmark, seed: int) -> str:
     """Covers all that the trained weights depend on, a teacher included."""
     stage = method.earlier_stage(seed)
     return storage.digest(
         method.name,
         method.model_dump(mode="json"),
-        list(_describe(type(method), set(), ())),
+        code_identity(method),
         seed,
         benchmark.images.fingerprint(benchmark.base),
         benchmark.labels[benchmark.base].tobytes(),
@@ -34,14 +38,14 @@ def training_identity(method: Method, benchmark: Benchmark, seed: int) -> str:
     )
 
 
-def run_identity(method: Method, benchmark: Benchmark, seed: int) -> str:
-    """Also covers what its result depends on."""
-    scored = np.append(benchmark.shots, benchmark.test)
+def data_identity(benchmark: Benchmark) -> str:
+    """Covers all the images that a result depends on, so it names every broken one at once."""
+    rows = benchmark.used_rows()
     return storage.digest(
-        training_identity(method, benchmark, seed),
-        [benchmark.title, benchmark.classes, str(benchmark.protocol)],
-        benchmark.images.fingerprint(scored),
-        benchmark.labels[scored].tobytes(),
+        [benchmark.title, benchmark.classes, str(benchmark.protocol), len(benchmark.test)],
+        benchmark.images.fingerprint(rows),
+        benchmark.images.fingerprint(benchmark.shots.ravel()),
+        benchmark.labels[rows].tobytes(),
     )
 
 

@@ -4,8 +4,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from fscil_lab import storage
 from fscil_lab.data import registry
 from fscil_lab.data.benchmark import Benchmark
@@ -18,6 +16,7 @@ from fscil_lab.methods import METHODS, as_method
 from fscil_lab.methods.method import Method
 from fscil_lab.paths import PathLike
 from fscil_lab.training.recipe import Network
+from fscil_lab.training.trainer import seeded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,7 +106,7 @@ class Run:
 
     def network(self) -> Network:
         """The encoder with the trained parts that its method keeps, such as CEC's attention."""
-        with torch.random.fork_rng(devices=[]):
+        with seeded(0):
             network = self.method.build(self.encoder, self.split["protocol"]["base"], None)
         parts, _ = storage.read_tensors(self.folder / PARTS, "network")
         if {n: t.shape for n, t in self.method.kept_state(network).items()} != {

@@ -1,15 +1,11 @@
 """Training a method into a run folder."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
 from fscil_lab import __version__, storage
 from fscil_lab.data.benchmark import Benchmark
@@ -21,14 +17,13 @@ from fscil_lab.methods import METHODS, as_method
 from fscil_lab.methods.method import Method
 from fscil_lab.paths import PathLike, cache_folder
 from fscil_lab.runs import run as files
-from fscil_lab.runs.identity import run_identity, training_identity
+from fscil_lab.runs.identity import code_identity, data_identity, training_identity
 from fscil_lab.runs.run import Run
+from fscil_lab.runs.stages import train_network
 from fscil_lab.training.checkpoint import Checkpoint
-from fscil_lab.training.control import ProgressBar, Stopped, Watcher
-from fscil_lab.training.feed import Feed
-from fscil_lab.training.loop import fit
-from fscil_lab.training.recipe import Network
+from fscil_lab.training.control import Stopped, Watcher, as_watcher
 from fscil_lab.training.runtime import Runtime
+from fscil_lab.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -39,6 +34,7 @@ class Plan:
     benchmark: Benchmark
     preset: str
     seed: int
+    data: str
     identity: str
 
     @classmethod
@@ -51,8 +47,9 @@ class Plan:
             raise FscilError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")
         method = as_method(method).resolve(preset, benchmark.name)
         benchmark = benchmark.subset(method.train_images, method.test_images)
-        benchmark.images.digests(benchmark.used_rows())  # names every broken image, in one error
-        return cls(method, benchmark, preset, seed, run_identity(method, benchmark, seed))
+        data = data_identity(benchmark)
+        identity = storage.digest(data, training_identity(method, benchmark, seed))
+        return cls(method, benchmark, preset, seed, data, identity)
 
     def folder_in(self, runs: PathLike | None) -> Path:
         root = cache_folder("runs") if runs is None else Path(runs).expanduser()
@@ -84,15 +81,12 @@ def train(
     """
     runtime = Runtime.pick(device, precision)
     plan = Plan.of(benchmark, method, preset, seed)
-    watcher = (
-        progress if isinstance(progress, Watcher) else ProgressBar() if progress else Watcher()
-    )
     folder = plan.folder_in(runs) if out is None else Path(out).expanduser()
-    return carry_out(plan, folder, runtime, watcher, reuse=out is None)
+    return carry_out(plan, folder, runtime, as_watcher(progress), reuse=out is None)
 
 
 def carry_out(plan: Plan, folder: Path, runtime: Runtime, watcher: Watcher, reuse: bool) -> Run:
-    with _locked(folder, wait=False):
+    with storage.locked(folder, wait=False):
         if not (reuse and files.finished(folder)):
             _claim(folder, plan)
             try:
@@ -104,18 +98,6 @@ def carry_out(plan: Plan, folder: Path, runtime: Runtime, watcher: Watcher, reus
                         (folder / name).unlink(missing_ok=True)
                 raise
     return plan.open(folder)
-
-
-@contextmanager
-def _locked(folder: Path, wait: bool) -> Iterator[None]:
-    path = cache_folder("locks", storage.digest(str(folder.resolve())))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(path).acquire(timeout=-1 if wait else 0)
-    except Timeout:
-        raise FscilError(f"Something else is training into {folder} right now.") from None
-    with held:
-        yield
 
 
 def _claim(folder: Path, plan: Plan) -> None:
@@ -146,6 +128,7 @@ def _record(plan: Plan) -> dict[str, Any]:
     method = plan.method
     return {
         "identity": plan.identity,
+        "code": code_identity(method),
         "method": method.name,
         "title": method.title,
         "built_in": METHODS.get(method.name) is type(method),
@@ -162,7 +145,8 @@ def _record(plan: Plan) -> dict[str, Any]:
 def _train_into(folder: Path, plan: Plan, runtime: Runtime, watcher: Watcher) -> None:
     method, benchmark = plan.method, plan.benchmark
     checkpoint = Checkpoint(folder / files.CHECKPOINT, plan.identity)
-    network, training = _train_network(method, benchmark, plan.seed, runtime, watcher, checkpoint)
+    trainer = Trainer(runtime, plan.seed, watcher, checkpoint)
+    network, training = train_network(method, benchmark, trainer)
     encoder = network.encoder
     encoder.history = replace(
         encoder.history,
@@ -173,7 +157,7 @@ def _train_into(folder: Path, plan: Plan, runtime: Runtime, watcher: Watcher) ->
         pictures=np.unique(benchmark.images.digests(benchmark.base)),
     )
     features = Features(encoder, benchmark, device=runtime.device)
-    result = run_sessions(method.learner(network, features, runtime, plan.seed), features)
+    result = run_sessions(method.learner(network, features, trainer), features)
 
     encoder.save(folder / files.ENCODER)
     storage.write_tensors(folder / files.PARTS, "network", method.kept_state(network))
@@ -181,60 +165,5 @@ def _train_into(folder: Path, plan: Plan, runtime: Runtime, watcher: Watcher) ->
     record = _record(plan) | training | {"encoder": encoder.fingerprint()}
     storage.write_json(folder / files.RECORD, "run", record)
     result.save(folder)
-    checkpoint.path.unlink(missing_ok=True)
-
-
-def _build(method: Method, benchmark: Benchmark, seed: int, earlier: Network | None) -> Network:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return method.build(method.build_encoder(), benchmark.protocol.base, earlier)
-
-
-def _train_network(
-    method: Method,
-    benchmark: Benchmark,
-    seed: int,
-    runtime: Runtime,
-    watcher: Watcher,
-    checkpoint: Checkpoint,
-) -> tuple[Network, dict[str, Any]]:
-    """The trained network, on the CPU, and the record of its training."""
-    earlier, stage_record = None, None
-    if (stage := method.earlier_stage(seed)) and method.epochs:
-        _build(method, benchmark, seed, None)  # absent weights should not cost a teacher's time
-        earlier, stage_record = _kept_stage(stage[0], benchmark, stage[1], runtime, watcher)
-    network = _build(method, benchmark, seed, earlier)
-    labels = benchmark.labels[benchmark.base]
-    feed = Feed(method, benchmark.images, benchmark.base, labels, seed, runtime.device)
-    log = fit(network, feed, runtime, method.title, watcher, checkpoint)
-    if log.done and (concern := method.concern(log.latest())):
-        warnings.warn(concern, stacklevel=1)
-    return network.cpu(), {
-        "title": method.title,
-        "seconds": log.seconds,
-        "hardware": str(runtime),
-        "parameters": sum(p.numel() for p in network.parameters() if p.requires_grad),
-        "curves": log.curves(),
-        "earlier_stage": stage_record,
-    }
-
-
-def _kept_stage(
-    method: Method, benchmark: Benchmark, seed: int, runtime: Runtime, watcher: Watcher
-) -> tuple[Network, dict[str, Any]]:
-    """A teacher or a pre-training: trained once, and kept for every run that needs it."""
-    identity = training_identity(method, benchmark, seed)
-    folder = cache_folder("stages", f"{method.name}-{identity}")
-    path, checkpoint = (
-        folder / "network.safetensors",
-        Checkpoint(folder / files.CHECKPOINT, identity),
-    )
-    with _locked(folder, wait=True):
-        if not path.exists():
-            network, record = _train_network(method, benchmark, seed, runtime, watcher, checkpoint)
-            storage.write_tensors(path, "network", network.state_dict(), record)
-            checkpoint.path.unlink(missing_ok=True)
-    weights, record = storage.read_tensors(path, "network")
-    network = _build(method, benchmark, seed, None)
-    network.load_state_dict(weights)
-    return network, record
+    for session in range(benchmark.protocol.sessions + 1):
+        checkpoint.of_session(session).path.unlink(missing_ok=True)

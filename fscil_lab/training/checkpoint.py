@@ -1,6 +1,6 @@
 """Saving and restoring a run in mid-training, on any device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -16,6 +16,14 @@ class Checkpoint:
     path: Path
     identity: str
     """Of the run, so that another run's file is never taken up."""
+
+    def of_session(self, session: int) -> "Checkpoint":
+        """For methods that go on training after session 0."""
+        return (
+            replace(self, path=self.path.with_stem(f"{self.path.stem}-{session}"))
+            if session
+            else self
+        )
 
     def save(self, step: Step, log: Log) -> None:
         about = {

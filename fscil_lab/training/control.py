@@ -25,6 +25,9 @@ class Watcher:
     def update(self, log: Log) -> None:
         """Called from the thread that trains."""
 
+    def announce(self, text: str) -> None:
+        """Called between the runs of a sweep."""
+
     def close(self) -> None:
         """Called when a stage of training ends, for whatever reason."""
 
@@ -47,10 +50,17 @@ class ProgressBar(Watcher):
         self.bar.set_postfix({"epoch": epoch} | log.latest(), refresh=False)
         self.bar.update(log.done - self.bar.n)
 
+    def announce(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
     def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
             self.bar = None
+
+
+def as_watcher(progress: bool | Watcher) -> Watcher:
+    return progress if isinstance(progress, Watcher) else ProgressBar() if progress else Watcher()
 
 
 @contextmanager

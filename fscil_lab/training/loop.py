@@ -30,7 +30,8 @@ def fit(
     """Train `network` in place by the feed's recipe, resuming from `checkpoint` if it exists."""
     watcher = watcher or Watcher()
     log = Log(title, feed.recipe.epochs, feed.steps_per_epoch)
-    step = Step(feed.recipe, network.to(runtime.device).train(), runtime, log.steps)
+    network.to(runtime.device).train(not feed.recipe.frozen_statistics)
+    step = Step(feed.recipe, network, runtime, log.steps)
     if checkpoint:
         checkpoint.restore(step, log)
 

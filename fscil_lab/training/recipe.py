@@ -56,6 +56,9 @@ class Recipe(Config):
     """Opts in to compilation and CUDA graphs, and is not inherited. The step must then read no
     value back, use no boolean mask, and branch on nothing but its settings."""
 
+    frozen_statistics: ClassVar[bool] = False
+    """Train in evaluation mode: BatchNorm keeps its statistics, and dropout is idle."""
+
     epochs: Count = 200
     batch_size: Annotated[int, Field(ge=2)] = 128
     optimizer: Literal["sgd", "muon", "adam"] = "sgd"

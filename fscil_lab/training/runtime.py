@@ -47,5 +47,9 @@ class Runtime:
         # float16 needs loss scaling, which decides on the host whether to take each step.
         return self.graph and self.device.type == "cuda" and self.dtype != torch.float16
 
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
     def __str__(self) -> str:
-        return f"{describe(self.device)}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{describe(self.device)}, {self.precision}"

@@ -1,6 +1,6 @@
 """The session stepper: move through the sessions, and change the model, head or shots."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from fscil_lab.evaluation.result import Result
 from fscil_lab.evaluation.sessions import run_sessions
 from fscil_lab.heads import as_head
 from fscil_lab.plots.sessions import SessionView
-from fscil_lab.runs.evaluate import HeadLike, Source, learner_for, named_features
+from fscil_lab.runs.evaluate import HeadLike, Sources, learner_for, named_features
 from fscil_lab.widgets.panel import Panel, dropdown, row, slider
 
 MOST_SHOTS, DRAWS = 20, 50
@@ -26,7 +26,7 @@ class Stepper(Panel):
 
     def __init__(
         self,
-        models: Source | Sequence[Source] | Mapping[str, Source],
+        models: Sources,
         benchmark: Benchmark | None = None,
         heads: Sequence[HeadLike] = (None,),
         session: int = 1,

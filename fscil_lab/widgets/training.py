@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import ipywidgets as w
 
+from fscil_lab.analysis import sweeps
 from fscil_lab.data.benchmark import Benchmark
 from fscil_lab.methods import Method
 from fscil_lab.plots.losses import loss_figure
@@ -22,6 +23,9 @@ class _PanelWatcher(Watcher):
     def __init__(self, panel: "TrainingPanel") -> None:
         super().__init__()
         self.panel, self.draw_at = panel, 0.0
+
+    def announce(self, text: str) -> None:
+        self.panel.heading.value = text
 
     def update(self, log: Log) -> None:
         panel, started = self.panel, time.perf_counter()
@@ -47,9 +51,10 @@ class TrainingPanel(Picture):
     def __init__(self, job: Callable[[Watcher], Any], caption: str) -> None:
         self.job, self.caption = job, caption
         self.bar = w.FloatProgress(max=1.0)
+        self.heading = w.Label()
         self.button = w.Button(description="Stop")
         self.button.on_click(lambda _: self.stop() if self.running else self.start())
-        super().__init__(row(self.button, self.bar))
+        super().__init__(row(self.button, self.bar, self.heading))
         self._thread: threading.Thread | None = None
         self.start()
 
@@ -121,3 +126,14 @@ def train(
         return [one(each) for each in method] if isinstance(method, list | tuple) else one(method)
 
     return TrainingPanel(job, f"Training on {benchmark.title}, {preset} preset, seed {seed}.")
+
+
+def sweep(
+    benchmark: Benchmark, method: Any, grid: Any = None, preset: str = "quick", **options: Any
+) -> TrainingPanel:
+    """`fscil_lab.sweep` in a panel."""
+
+    def job(watcher: Watcher) -> Any:
+        return sweeps.sweep(benchmark, method, grid, preset, progress=watcher, **options)
+
+    return TrainingPanel(job, f"A sweep on {benchmark.title}, {preset} preset.")

@@ -19,7 +19,7 @@ from fscil_lab.data.benchmark import Benchmark, Catalog
 from fscil_lab.data.download import fetch_archive
 from fscil_lab.data.images import ArrayImages
 from fscil_lab.methods import as_method
-from fscil_lab.runs.train import _build
+from fscil_lab.runs.stages import build_network
 from fscil_lab.training.feed import Feed
 from fscil_lab.training.runtime import Runtime
 from fscil_lab.training.step import Step
@@ -234,7 +234,7 @@ def test_paper_preset_takes_a_step(name, dataset):
     network, runtime = None, Runtime.pick("cpu")
     for stage in [(method.earlier_stage(0) or [None])[0], method]:
         if stage:
-            network = _build(stage, benchmark, 0, network).train()
+            network = build_network(stage, benchmark, 0, network).train()
             feed = Feed(
                 stage, images, benchmark.base, benchmark.labels[benchmark.base], 0, runtime.device
             )

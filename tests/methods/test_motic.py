@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 import fscil_lab as fl
 from fscil_lab.methods import motic_losses
-from fscil_lab.methods.momentum import KeyQueue
-from fscil_lab.methods.motic import MoTiCBatch
+from fscil_lab.methods.momentum import KeyQueue, QueueBatch
 from fscil_lab.methods.parts import CosineClassifier, virtual_labels
 from fscil_lab.training.recipe import Network
 
@@ -82,7 +81,7 @@ def test_objective_and_gradients(seed, form, earlier_batches, classes, temperatu
     classifier = CosineClassifier(width, classes, 32).double()
     network = Network(None, classifier=classifier)
     ours = method.losses(
-        MoTiCBatch(features, labels, torch.tensor(epoch), network, queries, keys, queue)
+        QueueBatch(features, labels, torch.tensor(epoch), network, queries, keys, queue)
     )
 
     before, batch = pushed[-length:], list(zip(keys, labels, strict=True))

@@ -206,7 +206,7 @@ def test_editing_a_cell_changes_the_runs_identity(leaves, old, new, same):
 
 
 def test_same_call_returns_the_stored_run(leaves, smoke_run, monkeypatch):
-    monkeypatch.setattr("fscil_lab.runs.train.fit", None)
+    monkeypatch.setattr("fscil_lab.training.trainer.fit", None)
     assert train(leaves).folder == smoke_run.folder
 
 

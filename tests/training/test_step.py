@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fscil_lab as fl
 from fscil_lab import devices
-from fscil_lab.runs.train import _build
+from fscil_lab.runs.stages import build_network
 from fscil_lab.training import muon, step
 from fscil_lab.training.feed import Feed
 from fscil_lab.training.loop import fit
@@ -25,7 +25,7 @@ CAPTURABLE = [
 def prepare(leaves, method):
     method, small = method.resolve("smoke", "leaves"), leaves.subset(4)
     stage = method.earlier_stage(0)
-    network = _build(method, small, 0, stage and _build(stage[0], small, 0, None))
+    network = build_network(method, small, 0, stage and build_network(stage[0], small, 0, None))
     return network, Feed(method, small.images, small.base, small.labels[small.base], 0, CPU.device)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from fscil_lab.analysis import layer_cka, sweep
 from fscil_lab.data import registry
 from fscil_lab.encoders import History
 from fscil_lab.errors import FscilError, check_choice
@@ -27,6 +28,13 @@ RECIPES: dict[str, tuple[Method, str]] = {
     "leaves/ssfe": (SSFE(), "quick"),
     "leaves/ssfe_no_teacher": (SSFE(teacher="none"), "quick"),
 }
+CKA = "cifar100/cka"
+LAMBDAS = (0, 0.5, 1, 1.5, 2.5, 4)
+# The `quick` preset, enlarged as far as two cores allow; and the number of seeds.
+SWEEPS = {
+    "cifar100/lambda_moti": (MoTiC(train_images=0, epochs=4), 2),
+    "leaves/lambda_moti": (MoTiC(), 3),
+}
 
 
 def make_recording(
@@ -38,13 +46,21 @@ def make_recording(
     hardware: str | None = None,
 ) -> None:
     """Train the named recipe, or take its encoder from a run or a file, and record it."""
-    check_choice("recording", name, RECIPES)
+    check_choice("recording", name, [*RECIPES, *SWEEPS, CKA])
     benchmark = registry.benchmark(registry.NAMED + name.split("/")[0], data=data)
+    command = f"fscil-lab record {name} --out data"
+    if name == CKA:
+        models = [f"cifar100/{model}" for model in ABLATION]
+        return layer_cka(models, benchmark).save(out / f"{name}.json", command)
+    if name in SWEEPS:
+        method, seeds = SWEEPS[name]
+        made = sweep(benchmark, method, {"lambda_moti": LAMBDAS}, "quick", seeds, validate=False)
+        about = {key: made.runs[0].about[key] for key in ("settings", "hardware")}
+        return made.save(out / f"{name}.json", **about, command=command)
     method, preset = RECIPES[name]
     model = train(benchmark, method, preset) if source is None else open_model(source)
     encoder = encoder_of(model)
     check_no_leak(encoder.history, benchmark)
-    command = f"fscil-lab record {name} --out data"
     if isinstance(model, Run):
         about = model.about | {"credit": "fscil_lab", "command": command}
     elif credit and hardware:

@@ -1,0 +1,31 @@
+"""Looking inside encoders, and sweeping over settings. Numbers only: `plots` draws them."""
+
+from fscil_lab.analysis.cam import Explainer, explainers, object_focus
+from fscil_lab.analysis.cka import cka, layer_cka
+from fscil_lab.analysis.geometry import (
+    between_class_cosine,
+    confusions,
+    geometry_table,
+    nearest_base_classes,
+)
+from fscil_lab.analysis.prior import PrototypeErrors, posterior, simulate
+from fscil_lab.analysis.sweeps import recorded_sweeps, sweep
+from fscil_lab.analysis.tsne import neighbourhoods
+
+__all__ = [
+    "Explainer",
+    "PrototypeErrors",
+    "between_class_cosine",
+    "cka",
+    "confusions",
+    "explainers",
+    "geometry_table",
+    "layer_cka",
+    "nearest_base_classes",
+    "neighbourhoods",
+    "object_focus",
+    "posterior",
+    "recorded_sweeps",
+    "simulate",
+    "sweep",
+]

@@ -1,0 +1,175 @@
+"""Class activation maps on similarity to a prototype, so that they work for five-shot classes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.data.leaves import LeafImages
+from fscil_lab.data.protocol import by_class
+from fscil_lab.encoders import Encoder
+from fscil_lab.errors import FscilError, check_choice
+from fscil_lab.evaluation.compare import plus_minus
+from fscil_lab.features.extract import embed, frozen_copy
+from fscil_lab.features.recordings import Recording
+from fscil_lab.heads.ncm import fused_cosine, prototypes
+from fscil_lab.runs.evaluate import Sources, named_features
+from fscil_lab.tables import Table
+
+VARIANTS = ("GradCAM", "HiResCAM", "GradCAMPlusPlus", "XGradCAM", "LayerCAM")
+BATCH = 64
+
+
+class _Similarity(nn.Module):
+    """cos(f(x), w_c), with ‖f‖ held constant.
+
+    Grad-CAM on a ResNet's last block is then n(w_c)·F[:, u, v], whose mean is the score itself.
+    """
+
+    def __init__(self, encoder: Encoder, means: Tensor) -> None:
+        super().__init__()
+        self.encoder, self.directions = encoder, F.normalize(means.clone(), dim=1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.encoder(images)
+        return (
+            features
+            / features.detach().norm(dim=1, keepdim=True).clamp(min=1e-12)
+            @ self.directions.T
+        )
+
+
+class Explainer:
+    """Maps for one encoder and its prototypes (C, M, d). It works on a copy of the encoder."""
+
+    def __init__(self, encoder: Encoder, means: Tensor, classes: Sequence[str]) -> None:
+        with torch.inference_mode(False):  # tensors made under it cannot take gradients
+            self.encoder = frozen_copy(encoder, torch.device("cpu")).float()
+        self.means, self.classes = means, list(classes)
+
+    @property
+    def layers(self) -> list[str]:
+        return list(self.encoder.map_layers())
+
+    def scores(self, images: Tensor) -> Tensor:
+        return fused_cosine(embed(self.encoder, images), self.means)
+
+    def maps(
+        self,
+        images: Tensor,
+        labels: Sequence[int],
+        layer: str | None = None,
+        variant: str = "GradCAM",
+    ) -> np.ndarray:
+        """uint8 (N, 3, H, W) and a class for each -> (N, H, W) from 0 to 1. By default the last layer."""
+        import pytorch_grad_cam
+        from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+
+        if not self.layers:
+            raise FscilError(f"{self.encoder.backbone} has no layer to take a map from.")
+        layer = layer or self.layers[-1]
+        check_choice("layer", layer, self.layers)
+        check_choice("CAM variant", variant, VARIANTS)
+        # The library's `with` block would swallow the IndexError.
+        if len(labels) != len(images) or not all(0 <= label < len(self.means) for label in labels):
+            raise FscilError(f"Each image needs a class from 0 to {len(self.means) - 1}.")
+        targets, maps = [ClassifierOutputTarget(int(label)) for label in labels], []
+        with torch.inference_mode(False), torch.enable_grad():
+            model, block = (
+                _Similarity(self.encoder, self.means[:, 0]),
+                self.encoder.map_layers()[layer],
+            )
+            # Gradients start at the layer, so that nothing before it is differentiated.
+            start = block.register_forward_hook(
+                lambda _, __, out: out.detach().requires_grad_().clone()
+            )
+            with (
+                start,
+                getattr(pytorch_grad_cam, variant)(model, [block], self.encoder.as_maps) as cam,
+            ):
+                for first in range(0, len(images), BATCH):
+                    maps.append(
+                        cam(images[first : first + BATCH].clone(), targets[first : first + BATCH])
+                    )
+        return np.concatenate(maps)
+
+
+@dataclass(frozen=True)
+class Explainers:
+    """Several models' explainers, and the benchmark whose images they are asked about."""
+
+    of: Mapping[str, Explainer]
+    benchmark: Benchmark
+
+    @property
+    def layers(self) -> list[str]:
+        """Those that all the models have."""
+        first, *rest = self.of.values()
+        return [layer for layer in first.layers if all(layer in other.layers for other in rest)]
+
+    @property
+    def caption(self) -> str:
+        encoders = [explainer.encoder for explainer in self.of.values()]
+        scales = "; ".join(dict.fromkeys(f"{e.backbone}, {e.history.scale}" for e in encoders))
+        return f"Measured here on test images of {self.benchmark.title} ({scales})."
+
+    def images(self, model: str, rows: np.ndarray) -> Tensor:
+        return self.benchmark.images.read(rows, self.of[model].encoder.framing)
+
+    def examples(self, count: int = 6, seed: int = 0, wrong_by: str | None = None) -> np.ndarray:
+        """Random new-class test images, one a class; or those that a model gets wrong."""
+        benchmark, generator = self.benchmark, np.random.default_rng(seed)
+        rows = generator.permutation(benchmark.test[len(benchmark.test_rows(0)) :])[: 40 * count]
+        if wrong_by is not None:
+            check_choice("model", wrong_by, self.of)
+            predicted = self.of[wrong_by].scores(self.images(wrong_by, rows)).argmax(1).numpy()
+            rows = rows[predicted != benchmark.labels[rows]]
+        _, first = np.unique(benchmark.labels[rows], return_index=True)
+        return rows[np.sort(first)][:count]
+
+
+def explainers(models: Sources, benchmark: Benchmark | None = None) -> Explainers:
+    """With the prototypes of the last session. CIFAR-100's recordings need the `benchmark`."""
+    made = {}
+    for name, (source, features) in named_features(models, benchmark).items():
+        split = features.benchmark
+        if isinstance(source, Recording) and source.has_features and split.published:
+            features = source.features()  # its prototypes, without encoding 30,000 images
+        means = prototypes(features.base, features[split.shots])
+        made[name] = Explainer(features.encoder, means, split.classes)
+    split.images.read(split.test[:1], features.encoder.framing)  # says so if there are no images
+    return Explainers(made, split)
+
+
+def object_focus(models: Explainers, per_class: int = 15, variant: str = "GradCAM") -> Table:
+    """Tests the claim that MoTiC's maps are smaller and more on the object, where masks are known."""
+    benchmark = models.benchmark
+    if not isinstance(benchmark.images, LeafImages):
+        raise FscilError(f"{benchmark.title} has no object masks. Only `leaves` does.")
+    members = by_class(benchmark.test, benchmark.labels, len(benchmark.classes))
+    rows = np.concatenate([some[:per_class] for some in members[benchmark.protocol.base :]])
+    whole_masks = torch.from_numpy(benchmark.images.masks[rows, None]).float()
+    table, first = [], None
+    for name, explainer in models.of.items():
+        maps = explainer.maps(
+            models.images(name, rows), benchmark.labels[rows].tolist(), variant=variant
+        )
+        masks = explainer.encoder.framing.batch(whole_masks)[:, 0].numpy()
+        on_leaf = 100 * (maps * masks).sum((1, 2)) / maps.sum((1, 2)).clip(min=1e-9)
+        first = on_leaf if first is None else first
+        table.append(
+            {
+                "model": name,
+                "% of the map on the leaf": plus_minus(on_leaf),
+                "vs first": "" if on_leaf is first else plus_minus(on_leaf - first, sign="+"),
+                "% of the image above half": plus_minus(100 * (maps > 0.5).mean((1, 2))),
+            }
+        )
+    return Table(table).captioned(
+        f"{models.caption} {variant} of {len(rows)} new-class images; ± is the 95% interval over "
+        f"images, for one training each. The leaf covers {100 * masks.mean():.1f}% of an image."
+    )

@@ -1,0 +1,151 @@
+"""Linear centred kernel alignment (Kornblith et al., 2019): how alike two representations are."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fscil_lab import storage
+from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.data.protocol import by_class
+from fscil_lab.devices import pick_device
+from fscil_lab.encoders import Encoder
+from fscil_lab.errors import FscilError, check_choice
+from fscil_lab.features.extract import batch_size, frozen_copy, full_precision
+from fscil_lab.paths import bundled
+from fscil_lab.runs.evaluate import Sources, named_features
+
+MOST_IMAGES = 2000  # memory is 4 bytes × images² for each layer
+BLOCK = 2**22  # values of a layer's output held at a time
+
+
+def gram(outputs: Any) -> Tensor:
+    """XXᵀ of column-centred outputs (N, D), at unit norm. It reads a few columns at a time."""
+    count, width = outputs.shape
+    total = torch.zeros(count, count, dtype=torch.float64)
+    for start in range(0, width, step := max(1, BLOCK // count)):
+        columns = torch.as_tensor(outputs[:, start : start + step]).float()
+        centred = columns - columns.mean(0)
+        total += centred @ centred.T
+    return (total / total.norm().clamp(min=1e-300)).float()
+
+
+def _u_centred(grams: Tensor) -> Tensor:
+    """Dot products of these are the unbiased HSIC (Song et al., 2012), up to a constant."""
+    count = grams.shape[-1]
+    if count < 4:
+        raise FscilError("The unbiased estimator needs 4 or more images.")
+    off_diagonal = 1 - torch.eye(count)
+    grams = grams * off_diagonal
+    rows = grams.sum(-1, keepdim=True) / (count - 2)
+    return (
+        grams.sub_(rows)
+        .sub_(rows.mT)
+        .add_(rows.sum(-2, keepdim=True) / (count - 1))
+        .mul_(off_diagonal)
+    )
+
+
+def alignments(grams: Tensor, unbiased: bool) -> np.ndarray:
+    """(L, N, N) -> (L, L): CKA = ‖YᵀX‖²/(‖XᵀX‖·‖YᵀY‖), which is the cosine of two Gram matrices."""
+    flat = (_u_centred(grams) if unbiased else grams).flatten(1)
+    products = torch.stack([part.double() @ part.double().T for part in flat.split(2**16, 1)]).sum(
+        0
+    )
+    norms = products.diagonal().sqrt().clamp(min=1e-150)
+    return (products / norms / norms[:, None]).numpy()
+
+
+def cka(x: Tensor, y: Tensor, unbiased: bool = False) -> float:
+    """Of two representations (N, ...) of the same N images."""
+    return float(alignments(torch.stack([gram(x.flatten(1)), gram(y.flatten(1))]), unbiased)[0, 1])
+
+
+def block_grams(encoder: Encoder, benchmark: Benchmark, rows: np.ndarray) -> Iterator[Tensor]:
+    """Of each block's flattened output. Outputs wait on disk: at 224 pixels they are gigabytes."""
+    device = pick_device()
+    encoder = frozen_copy(encoder, device)
+    with ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in encoder.blocks()]
+        for block, file in zip(encoder.blocks().values(), files, strict=True):
+            block.register_forward_hook(
+                lambda _, __, out, file=file: out.cpu().contiguous().numpy().tofile(file)
+            )
+        with full_precision():
+            for start in range(0, len(rows), step := batch_size(encoder, device)):
+                encoder(
+                    benchmark.images.read(rows[start : start + step], encoder.framing).to(device)
+                )
+        for file in files:
+            yield gram(np.memmap(file, np.float32, "c").reshape(len(rows), -1))
+
+
+@dataclass(frozen=True, repr=False)
+class LayerCKA:
+    """CKA between every block of every model, by both estimators."""
+
+    layers: dict[str, list[str]]
+    biased: np.ndarray
+    unbiased: np.ndarray
+    caption: str
+    samples: list[str]
+    seed: int
+
+    def matrix(self, model: str, other: str | None = None, unbiased: bool = False) -> np.ndarray:
+        """(blocks of `model`, blocks of `other`), by default of one model with itself."""
+        owners = np.array([name for name, layers in self.layers.items() for _ in layers])
+        for name in (model, other or model):
+            check_choice("model", name, self.layers)
+        whole = self.unbiased if unbiased else self.biased
+        return whole[owners == model][:, owners == (other or model)]
+
+    def between_blocks(self, model: str, unbiased: bool = False) -> float:
+        """The mean over pairs of different blocks."""
+        matrix = self.matrix(model, unbiased=unbiased)
+        return float(matrix[~np.eye(len(matrix), dtype=bool)].mean())
+
+    def save(self, path: Path, command: str) -> None:
+        matrices = {name: getattr(self, name).round(4).tolist() for name in ("biased", "unbiased")}
+        storage.write_json(path, "cka", asdict(self) | matrices | {"command": command})
+
+    def __repr__(self) -> str:
+        means = [f"{name}: {self.between_blocks(name):.3f}" for name in self.layers]
+        return "\n".join(["Mean CKA between different blocks", *means, self.caption])
+
+
+def layer_cka(
+    models: Sources | None = None,
+    benchmark: Benchmark | None = None,
+    per_class: int = 10,
+    seed: int = 0,
+) -> LayerCKA:
+    """On `per_class` test images of each class. With no models: CIFAR-100's, as recorded."""
+    if models is None:
+        stored = storage.read_json(bundled("data", "cifar100", "cka.json"), "cka")
+        matrices = np.array(stored["biased"]), np.array(stored["unbiased"])
+        caption = stored["caption"].replace("Measured here", "Ours, recorded")
+        return LayerCKA(stored["layers"], *matrices, caption, stored["samples"], stored["seed"])
+    opened = {name: features for name, (_, features) in named_features(models, benchmark).items()}
+    benchmark = next(iter(opened.values())).benchmark
+    generator = np.random.default_rng(seed)
+    members = by_class(benchmark.test, benchmark.labels, len(benchmark.classes))
+    rows = np.concatenate([generator.permutation(some)[: max(0, per_class)] for some in members])
+    if not 4 <= len(rows) <= MOST_IMAGES:
+        raise FscilError(f"CKA takes 4 to {MOST_IMAGES} images, and per_class gives {len(rows)}.")
+    encoders = {name: features.encoder for name, features in opened.items()}
+    grams = torch.stack([g for e in encoders.values() for g in block_grams(e, benchmark, rows)])
+    scales = "; ".join(dict.fromkeys(f"{e.backbone}, {e.history.scale}" for e in encoders.values()))
+    return LayerCKA(
+        {name: list(encoder.blocks()) for name, encoder in encoders.items()},
+        alignments(grams, unbiased=False),
+        alignments(grams, unbiased=True),
+        f"Measured here: linear CKA on {len(rows)} test images of {benchmark.title}, seed {seed} ({scales}).",
+        [benchmark.images.ids[row] for row in rows],
+        seed,
+    )

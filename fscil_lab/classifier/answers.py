@@ -1,0 +1,72 @@
+"""What a classifier says: of new photos, of a lesson, and of itself."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fscil_lab.tables import Table
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str
+    score: float
+    """The cosine between the photo and the class's mean. It is no probability."""
+    unfamiliar: bool
+    """The photo is unlike every class, so its label is only the least bad."""
+    top: list[tuple[str, float]]
+
+
+class Predictions(list[Prediction]):
+    """One for each readable photo, in order. `unreadable` says why each of the others was not."""
+
+    def __init__(self) -> None:
+        self.unreadable: list[str] = []
+
+    def table(self) -> "Table":
+        from fscil_lab.tables import Table
+
+        rows = []
+        for answer in self:
+            row = {key: value for key, value in vars(answer).items() if key != "top"}
+            for rank, (label, score) in enumerate(answer.top[1:], 2):
+                row |= {f"label {rank}": label, f"score {rank}": score}
+            rows.append(row)
+        return Table(rows, columns=None if rows else ["path", "label", "score"]).captioned(
+            "", *(f"Not read: {problem}" for problem in self.unreadable)
+        )
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+@dataclass(frozen=True, repr=False)
+class Learnt:
+    added: dict[str, int]
+    """New photos of each class."""
+    repeats: int
+
+    def __repr__(self) -> str:
+        changed = sum(count > 0 for count in self.added.values())
+        repeats = f" {self.repeats} were known already." if self.repeats else ""
+        return f"Learnt {sum(self.added.values())} photo(s) of {changed} class(es).{repeats}"
+
+
+@dataclass(frozen=True, repr=False)
+class SelfCheck:
+    """Leave-one-out: each shot is classified as if it had not been learnt."""
+
+    accuracy: float | None
+    """In percent; None until there are two classes, one of them with two photos."""
+    photos: int
+    confusions: Counter[tuple[str, str]]
+    """How often the first class was taken for the second."""
+
+    def __repr__(self) -> str:
+        if self.accuracy is None:
+            return "No leave-one-out accuracy yet: it needs two classes, and two photos of one."
+        lines = [f"Leave-one-out accuracy: {self.accuracy:.1f}% of {self.photos} photos."]
+        lines += [f"  {a} was taken for {b}: {n}×" for (a, b), n in self.confusions.most_common(5)]
+        return "\n".join(lines)

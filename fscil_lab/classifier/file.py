@@ -1,0 +1,85 @@
+"""The model file: features of the shots, and the encoder or its name. No photo, and no code."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fscil_lab import storage
+from fscil_lab.encoders import Encoder
+from fscil_lab.encoders.pretrained import Pretrained
+from fscil_lab.errors import FscilError
+
+
+@dataclass(frozen=True)
+class Shots:
+    """One class's photos."""
+
+    digests: tuple[int, ...]
+    features: Tensor
+    """(K, M, d)"""
+
+
+def identity(encoder: Encoder) -> str:
+    """Equal for encoders that give the same features, on whatever machine."""
+    if isinstance(encoder, Pretrained):
+        return storage.digest(encoder.published, vars(encoder.framing), encoder.normalisation)
+    return encoder.fingerprint()
+
+
+def pack(encoder: Encoder, classes: dict[str, Shots]) -> tuple[dict[str, Tensor], dict[str, str]]:
+    none = torch.zeros(0, encoder.rotations, encoder.width)
+    tensors = {
+        "features": torch.cat([none, *(shots.features for shots in classes.values())]),
+        "digests": torch.tensor(
+            [d for shots in classes.values() for d in shots.digests], dtype=torch.int64
+        ),
+    }
+    about = {
+        "classes": [[name, len(shots.digests)] for name, shots in classes.items()],
+        "encoder": identity(encoder),
+    }
+    if isinstance(encoder, Pretrained):
+        about |= {"pretrained": encoder.backbone, "name": encoder.history.name}
+    else:  # ours are small, and the other machine would not have them
+        tensors |= {f"encoder.{name}": t for name, t in encoder.network.state_dict().items()}
+        about["embedded"] = encoder.metadata()
+    return tensors, storage.tensor_metadata("classifier", tensors, about)
+
+
+def stored_checksum(path: Path) -> str | None:
+    try:
+        return storage.read_safetensors(path, "model")[1].get("checksum")
+    except FscilError:
+        return None
+
+
+def read(path: Path, encoder: Encoder | None) -> tuple[Encoder, dict[str, Shots], str]:
+    """The encoder, the classes and the file's checksum. A given `encoder` must be the very one."""
+    tensors, metadata = storage.read_safetensors(path, "model")
+    about = storage.verified(path, "classifier", tensors, metadata)
+    if encoder is None and "embedded" in about:
+        weights = {
+            k.removeprefix("encoder."): t for k, t in tensors.items() if k.startswith("encoder.")
+        }
+        encoder = Encoder.restore(path, weights, about["embedded"])
+    elif encoder is None:
+        encoder = Pretrained(about["pretrained"])
+        encoder.history = type(encoder.history)(about["name"], encoder.history.pretraining)
+    if identity(encoder) != about["encoder"]:
+        raise FscilError(
+            f"{path} was made with {about.get('name', 'the encoder inside it')}, and "
+            f"{encoder.history.name} here has other weights or preprocessing. Features of two "
+            "encoders cannot be mixed: use the model's own, or learn the photos into a new model."
+        )
+    counts = [count for _, count in about["classes"]]
+    parts = zip(tensors["digests"].split(counts), tensors["features"].split(counts), strict=True)
+    shots = (
+        [Shots(tuple(digests.tolist()), features) for digests, features in parts] if counts else []
+    )
+    return (
+        encoder,
+        dict(zip((name for name, _ in about["classes"]), shots, strict=True)),
+        metadata["checksum"],
+    )

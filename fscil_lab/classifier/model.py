@@ -1,0 +1,247 @@
+"""A frozen encoder and a mean for each class: FSCIL's simplest head, on the user's own photos."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fscil_lab import storage
+from fscil_lab.classifier import file
+from fscil_lab.classifier.answers import Learnt, Prediction, Predictions, SelfCheck
+from fscil_lab.classifier.file import Shots
+from fscil_lab.classifier.photos import Photo, Photos, as_tensor, gather, gather_classes
+from fscil_lab.data.decode import UnreadableImage
+from fscil_lab.data.files import identify, in_parallel, unreadable
+from fscil_lab.data.walk import folded
+from fscil_lab.devices import pick_device
+from fscil_lab.errors import FscilError, check_choice
+from fscil_lab.features.base_classes import joined
+from fscil_lab.features.extract import batch_size, embed, frozen_copy
+from fscil_lab.heads.ncm import fused_cosine
+from fscil_lab.paths import PathLike
+from fscil_lab.runs.evaluate import Model, encoder_of
+
+DEFAULT_ENCODER = "dinov2-small"
+UNFAMILIAR_DEVIATIONS = 2.5
+LONGEST_NAME = 255
+
+
+class Classifier:
+    """`encoder` is a pretrained model's name, a recording, a run, an encoder or its file.
+
+    A call that fails changes nothing.
+    """
+
+    def __init__(
+        self, encoder: Model | PathLike = DEFAULT_ENCODER, device: str | None = None
+    ) -> None:
+        self.device = pick_device(device)
+        self.encoder = frozen_copy(encoder_of(encoder), self.device)
+        self._shots: dict[str, Shots] = {}
+        self._saved: dict[Path, str] = {}  # each file's checksum when we last read or wrote it
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """How many photos each class has."""
+        return {name: len(shots.digests) for name, shots in self._shots.items()}
+
+    def learn(self, photos: Photos | Mapping[str, Photos], label: str | None = None) -> Learnt:
+        """Add classes, or shots of known ones. A photo that is known already changes nothing.
+
+        `photos` is a folder with a subfolder for each class, a folder of one class, a mapping
+        from class names to photos, or any files, folders and PIL images with their `label`.
+        """
+        return self._learn(gather_classes(photos, label), moving=False)
+
+    def correct(self, photos: Photos, label: str) -> Learnt:
+        """Like `learn`, but a photo that was learnt under another class moves to this one."""
+        return self._learn({label: gather(photos)}, moving=True)
+
+    def _learn(self, classes: Mapping[str, list[Photo]], moving: bool) -> Learnt:
+        names = self._checked_names(list(classes))
+        labelled = [
+            (n, photo)
+            for n, photos in zip(names, classes.values(), strict=True)
+            for photo in photos
+        ]
+        problems: list[str] = []
+        encoded = list(self._encode([photo for _, photo in labelled], problems, identified=True))
+        if problems:
+            raise unreadable(problems, "what was given")
+
+        owner = {digest: name for name, shots in self._shots.items() for digest in shots.digests}
+        fresh: dict[str, dict[int, Tensor]] = {name: {} for name in names}
+        moved: dict[str, set[int]] = {}
+        digests = [digest for _, some, _ in encoded for digest in some]
+        features = torch.cat([some for _, _, some in encoded])
+        for (name, photo), digest, feature in zip(labelled, digests, features, strict=True):
+            if owner.get(digest, name) != name:
+                if not moving:
+                    raise FscilError(
+                        f"{photo.name} is given as {name!r}, but the same picture belongs to "
+                        f"{owner[digest]!r}. Remove one of them, or move it with `correct`."
+                    )
+                moved.setdefault(owner.pop(digest), set()).add(digest)
+            if digest not in owner:
+                owner[digest], fresh[name][digest] = name, feature
+
+        for name in {**moved, **fresh}:
+            old = self._shots.get(name, Shots((), features[:0]))
+            pairs = zip(old.digests, old.features, strict=True)
+            kept = {d: f for d, f in pairs if d not in moved.get(name, ())} | fresh.get(name, {})
+            if kept:
+                self._shots[name] = Shots(tuple(kept), torch.stack(list(kept.values())))
+            else:
+                del self._shots[name]
+        added = {name: len(shots) for name, shots in fresh.items()}
+        return Learnt(added, len(labelled) - sum(added.values()))
+
+    def _checked_names(self, given: Sequence[str], replacing: str | None = None) -> list[str]:
+        spelling = {folded(name): name for name in self._shots if name != replacing}
+        names = [unicodedata.normalize("NFC", str(name)).strip() for name in given]
+        if not names:
+            raise FscilError("There is no class to learn.")
+        for name in names:
+            if not 0 < len(name) <= LONGEST_NAME:
+                raise FscilError(f"A class name needs 1 to {LONGEST_NAME} characters.")
+            if spelling.setdefault(folded(name), name) != name:
+                raise FscilError(
+                    f"The classes {name!r} and {spelling[folded(name)]!r} differ only in letter "
+                    "case. Spell them alike if they are one class, or more differently if two."
+                )
+        return names
+
+    def _encode(
+        self, photos: Sequence[Photo], problems: list[str], identified: bool = False
+    ) -> Iterator[tuple[Sequence[Photo], Sequence[int], Tensor]]:
+        """Batches of (photos, digests, features). What cannot be read is added to `problems`."""
+        framing = self.encoder.framing
+
+        def prepare(photo: Photo) -> tuple[Photo, int, Tensor] | None:
+            try:
+                # A digest needs every pixel, to be the same for a file and for its PIL image.
+                image = photo.open(None if identified else framing.decoded_side)
+            except UnreadableImage as reason:
+                problems.append(f"{photo.name}: {reason}")
+                return None
+            return photo, identify(image) if identified else 0, as_tensor(image, framing)
+
+        prepared = filter(None, in_parallel(prepare, photos))
+        while batch := list(islice(prepared, batch_size(self.encoder, self.device))):
+            read, digests, pixels = zip(*batch, strict=True)
+            yield read, digests, embed(self.encoder, torch.stack(pixels))
+
+    def rename(self, old: str, new: str) -> None:
+        check_choice("class", old, self._shots)
+        (new,) = self._checked_names([new], replacing=old)
+        if new != old and new in self._shots:
+            raise FscilError(f"There is a class {new!r} already.")
+        self._shots = {new if name == old else name: shots for name, shots in self._shots.items()}
+
+    def forget(self, name: str) -> None:
+        check_choice("class", name, self._shots)
+        del self._shots[name]
+
+    def prototypes(self) -> Tensor:
+        """(C, M, d), in the order of `classes`."""
+        if not self._shots:
+            raise FscilError("This model has learnt no class yet.")
+        return torch.stack([shots.features.mean(0) for shots in self._shots.values()])
+
+    def _left_out(self) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """For each class of two or more: its label, its shots, and their cosines to the others' mean."""
+        for label, shots in enumerate(self._shots.values()):
+            if len(shots.digests) > 1:
+                others = shots.features.sum(0) - shots.features
+                yield label, shots.features, (joined(shots.features) * joined(others)).sum(1)
+
+    def familiar_from(self) -> float:
+        """The score below which a photo is flagged: far under what shots score for their class."""
+        own = torch.cat([torch.zeros(0), *(cosines for _, _, cosines in self._left_out())])
+        return float(own.mean() - UNFAMILIAR_DEVIATIONS * own.std()) if len(own) > 2 else -1.0
+
+    def check(self) -> SelfCheck:
+        """Leave-one-out accuracy from the shots, and the classes that get confused."""
+        names, means, checked = list(self._shots), joined(self.prototypes()), 0
+        confusions: Counter[tuple[str, str]] = Counter()
+        for label, features, own in self._left_out():
+            scores = joined(features) @ means.T
+            scores[:, label] = own
+            confusions.update(
+                (names[label], names[c]) for c in scores.argmax(1).tolist() if c != label
+            )
+            checked += len(own)
+        accuracy = 100 * (1 - confusions.total() / checked) if checked and len(names) > 1 else None
+        return SelfCheck(accuracy, checked, confusions)
+
+    def predict(self, photos: Photos, top: int = 3) -> Predictions:
+        """For a file, a folder, a PIL image or a list of them. Unreadable ones stop no others."""
+        if top < 1:
+            raise FscilError(f"top must be 1 or more, not {top}.")
+        names, means, familiar_from = list(self._shots), self.prototypes(), self.familiar_from()
+        answers = Predictions()
+        for read, _, features in self._encode(gather(photos), answers.unreadable):
+            scores, labels = fused_cosine(features, means).topk(min(top, len(names)))
+            for photo, best, whose in zip(read, scores.tolist(), labels.tolist(), strict=True):
+                ranked = [
+                    (names[label], round(score, 5))
+                    for label, score in zip(whose, best, strict=True)
+                ]
+                answers.append(Prediction(photo.name, *ranked[0], best[0] < familiar_from, ranked))
+        return answers
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """It replaces only the file that this model came from, and only if nobody changed that."""
+        with storage.locked(Path(path).expanduser(), shared=True):
+            self._write(Path(path).expanduser(), overwrite)
+
+    def _write(self, path: Path, overwrite: bool) -> None:
+        tensors, metadata = file.pack(self.encoder, self._shots)
+        ours = {self._saved.get(path.resolve(), ""), metadata["checksum"]}
+        if path.exists() and not overwrite and file.stored_checksum(path) not in ours:
+            raise FscilError(
+                f"{path} holds something that this model does not. Choose another name, load it "
+                "and learn there, or pass overwrite=True."
+            )
+        storage.write_safetensors(path, tensors, metadata)
+        self._saved[path.resolve()] = metadata["checksum"]
+
+    @classmethod
+    def load(
+        cls, path: PathLike, encoder: Model | PathLike | None = None, device: str | None = None
+    ) -> "Classifier":
+        """Open a model file. An `encoder` is needed only to check that it is the file's own."""
+        path = Path(path).expanduser()
+        own, shots, checksum = file.read(path, None if encoder is None else encoder_of(encoder))
+        model = cls(own, device)
+        model._shots, model._saved = shots, {path.resolve(): checksum}
+        return model
+
+    @classmethod
+    @contextmanager
+    def editing(
+        cls, path: PathLike, encoder: Model | PathLike | None = None, device: str | None = None
+    ) -> Iterator["Classifier"]:
+        """Open or start a model file, and save it after the block. Other editors wait their turn."""
+        path = Path(path).expanduser()
+        with storage.locked(path, shared=True):
+            fresh = not path.exists()
+            model = (
+                cls(encoder or DEFAULT_ENCODER, device)
+                if fresh
+                else cls.load(path, encoder, device)
+            )
+            yield model
+            if file.pack(model.encoder, model._shots)[1]["checksum"] != model._saved.get(
+                path.resolve()
+            ):
+                model._write(path, overwrite=False)
+
+    def __repr__(self) -> str:
+        photos = sum(self.classes.values())
+        return f"Classifier on {self.encoder.history.name}: {len(self._shots)} classes, {photos} photos"

@@ -1,0 +1,121 @@
+"""The papers' figures. Each function returns the figure, and what kind of evidence it shows."""
+
+from fscil_lab import analysis, plots
+from fscil_lab.analysis.sweeps import Sweep, describe_scale, measure
+from fscil_lab.data import registry
+from fscil_lab.evaluation import published
+from fscil_lab.features.features import Features
+from fscil_lab.features.recordings import Recording, recording
+from fscil_lab.papers.evidence import Evidence, grouped
+from fscil_lab.papers.tables import our_rows, title
+from fscil_lab.plots import style
+from fscil_lab.plots.sessions import session_axes
+from fscil_lab.plots.style import Sheet, styled
+from fscil_lab.runs.evaluate import features_of
+
+MEASURED, ON_LEAVES = "measured", "drawn on leaves"
+THREE = ("ce", "ce_ssc", "motic")
+PANELS = ("ce", "ce_ssc", "ce_ssc_moti", "motic")
+LAYERS = ("ce", "ce_ssc", "ce_ssc_moti")
+Drawn = tuple[Sheet, str]
+
+
+@styled
+def comparison(evidence: Evidence) -> Drawn:
+    figure, scales, keys = Sheet(12, 4.8), [], {}
+    for ax, number in zip(figure.subplots(1, 3), (3, 2, 1), strict=True):
+        entries = published.entries(paper="motic", table=number)
+        unusable = set(entries[entries["note"].str.contains("do not use")]["method"])
+        curves = published.curves("motic", number).drop(index=list(unusable))
+        for method, curve in curves.iterrows():
+            if method in style.METHOD_COLOURS:
+                look = {"color": style.method_colour(method), "lw": 1.2, "ls": "--", "marker": "."}
+                (keys[f"{method}, quoted"],) = ax.plot(curve, **look)
+            else:
+                (keys["other methods, quoted"],) = ax.plot(curve, color="#cccccc", lw=0.8, zorder=1)
+        for ours in our_rows(evidence, "motic", number):
+            scales.append(ours.scale)
+            mark = list(dict.fromkeys(scales)).index(ours.scale) + 1
+            look = {
+                "color": style.method_colour(ours.name),
+                "lw": 2,
+                "marker": style.MARKERS[mark % 10],
+            }
+            (keys[f"{ours.name}, ours ({mark})"],) = ax.plot(ours.curve, **look)
+        session_axes(ax, curves.shape[1] - 1, top=None)
+        ax.set_title(title("motic", number).replace(", ", "\n", 1), fontsize=9)
+    ordered = sorted(keys, key=lambda label: ("ours" not in label, label))
+    ax.legend(
+        [keys[label] for label in ordered], ordered, loc="center left", bbox_to_anchor=(1, 0.5)
+    )
+    figure.caption(
+        "Quoted from MoTiC's Tables 1-3 as printed. CLOSER is left out on CIFAR-100, where its row "
+        "repeats miniImageNet's; CEC's session 1 there is a misprint.",
+        *(f"Ours ({i}): {scale}." for i, scale in enumerate(dict.fromkeys(scales), 1)),
+    )
+    return figure, f"{MEASURED} and quoted"
+
+
+def lambda_moti(evidence: Evidence) -> Drawn:
+    """The recorded sweeps, and any of the user's runs that differ in λ_MoTi alone."""
+    sweeps = analysis.recorded_sweeps()
+    candidates = [
+        run for run in evidence.runs if run.about["method"] == "motic" and run.settings["moti"]
+    ]
+    for runs in grouped(candidates, ignoring=["lambda_moti"]):
+        if len({run.settings["lambda_moti"] for run in runs}) > 1:
+            records = [
+                {
+                    "method": run.result.setup.model,
+                    "point": {"lambda_moti": run.settings["lambda_moti"]},
+                    "seed": run.about["seed"],
+                }
+                | measure(run)
+                for run in runs
+            ]
+            first, seeds = runs[0], len({record["seed"] for record in records})
+            data = (
+                f"{first.result.setup.data}, {first.result.protocol}: {first.result.setup.standing}"
+            )
+            sweeps.append(
+                Sweep(data, describe_scale(first.settings, first.about["preset"], seeds), records)
+            )
+    return plots.sweep_figure(sweeps), MEASURED
+
+
+def activation_maps(evidence: Evidence) -> Drawn:
+    cifar = evidence.benchmark("cifar100")
+    models = analysis.explainers(evidence.ablation("cifar100" if cifar else "leaves", THREE), cifar)
+    return plots.cam_figure(models), MEASURED if cifar else ON_LEAVES
+
+
+def tsne(evidence: Evidence) -> Drawn:
+    panels = analysis.neighbourhoods(
+        evidence.ablation("cifar100", PANELS), "tiger", ["leopard", "fox", "lion"]
+    )
+    return plots.tsne_figure(panels), MEASURED
+
+
+def cka(evidence: Evidence) -> Drawn:
+    models = evidence.ablation("cifar100", LAYERS)
+    matrices = analysis.layer_cka(None if isinstance(models[0], Recording) else models)
+    return plots.cka_figure(matrices, [model.encoder.history.name for model in models]), MEASURED
+
+
+def look_alikes(evidence: Evidence) -> Drawn:
+    """It needs an encoder to say what is alike, so real leaves need a run on them."""
+    for name in ("soy", "cotton", "plantvillage"):
+        if (run := evidence.best(name, "ssfe")) and (benchmark := evidence.benchmark(name)):
+            own = run.benchmark_at(benchmark.source["dataset"], evidence.data)
+            return plots.look_alikes_figure(Features(run.encoder, own)), MEASURED
+    return plots.look_alikes_figure(features_of(recording("leaves/ssfe"))), ON_LEAVES
+
+
+def samples(evidence: Evidence) -> Drawn:
+    names = ("cotton", "soy", "plantvillage", "cub200", "miniimagenet")
+    present = [benchmark for name in names if (benchmark := evidence.benchmark(name))]
+    absent = [registry.DATASETS[name].TITLE for name in names if not evidence.benchmark(name)]
+    note = f"Not on this machine: {', '.join(absent)}." if absent else ""
+    if not present:
+        return plots.gallery_figure([registry.benchmark("name:leaves")], note), ON_LEAVES
+    return plots.gallery_figure(present, note), "real photos"

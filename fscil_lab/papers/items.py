@@ -1,0 +1,168 @@
+"""The catalogue of figures and tables: how each is made, and which runs lie behind it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+from fscil_lab import plots, storage
+from fscil_lab.errors import FscilError, check_choice, listing
+from fscil_lab.methods import CEC, PASS, SPPR, SSFE, Baseline, Method, MoTiC
+from fscil_lab.papers import figures, tables
+from fscil_lab.papers.evidence import Evidence
+from fscil_lab.papers.record import ABLATION, LAMBDAS
+from fscil_lab.paths import PathLike
+from fscil_lab.plots.style import Sheet
+from fscil_lab.tables import Table
+
+INDEX = "index.json"
+
+
+@dataclass(frozen=True)
+class Need:
+    dataset: str
+    method: Method
+    base: int | None = None
+
+
+@dataclass(frozen=True)
+class Item:
+    title: str
+    make: Callable[[Evidence], tuple[Sheet | Table, str]]
+    needs: Sequence[Need] = ()
+
+
+def _table(make: Callable[[Evidence], Table]) -> Callable[[Evidence], tuple[Table, str]]:
+    def with_status(evidence: Evidence) -> tuple[Table, str]:
+        table = make(evidence)
+        return table, "measured and quoted" if table["source"].str.startswith(
+            "ours"
+        ).any() else "quoted"
+
+    return with_status
+
+
+def _accuracy(
+    paper: str, number: int, dataset: str, methods: Sequence[Method], base: int | None = None
+) -> Item:
+    make = _table(partial(tables.accuracy_table, paper=paper, number=number))
+    return Item(
+        tables.title(paper, number), make, [Need(dataset, method, base) for method in methods]
+    )
+
+
+def _ablation(names: Sequence[str]) -> list[Need]:
+    return [Need("cifar100", ABLATION[name]) for name in names]
+
+
+MOTIC_SETS = ("cifar100", "miniimagenet", "cub200")
+PAIR, FOUR = (Baseline(), MoTiC()), (SPPR(), PASS(), CEC(), SSFE())
+# ImageNet weights would not survive the rate of 0.1 that suits random ones.
+FROM_IMAGENET = [method(pretrained=True, encoder_lr=0.002) for method in (CEC, SSFE)]
+SWITCHED = [MoTiC(ssc=a, moti=b, virtual=c) for a, b, c in product((False, True), repeat=3)]
+PROJECTED = [
+    MoTiC(projector=True, moti=b, virtual=c)
+    for b, c in ((False, False), (True, False), (True, True))
+]
+TEACHERS = [SSFE(teacher="none"), SSFE(teacher_shots=1)]
+TEACHERS += [
+    SSFE(teacher=f"resnet{depth}", kd=kd) for kd in (False, True) for depth in (34, 50, 101)
+]
+
+ITEMS = {
+    "motic_fig1": Item(
+        "A prior improves a few-shot prototype", lambda _: (plots.prior_figure(), "simulated")
+    ),
+    "motic_fig2": Item("Architecture", lambda _: (plots.motic_diagram(), "diagram")),
+    "motic_fig3": Item(
+        "Comparison on three data sets",
+        figures.comparison,
+        [Need(d, m) for d in MOTIC_SETS for m in PAIR],
+    ),
+    "motic_fig4": Item(
+        "Sensitivity to λ_MoTi",
+        figures.lambda_moti,
+        [Need(d, MoTiC(lambda_moti=x)) for d in MOTIC_SETS for x in LAMBDAS],
+    ),
+    "motic_fig5": Item("Class activation maps", figures.activation_maps, _ablation(figures.THREE)),
+    "motic_fig6": Item(
+        "t-SNE of tiger, leopard, fox and lion", figures.tsne, _ablation(figures.PANELS)
+    ),
+    "motic_fig7": Item("CKA between layers", figures.cka, _ablation(figures.LAYERS)),
+    "motic_table1": _accuracy("motic", 1, "cub200", PAIR),
+    "motic_table2": _accuracy("motic", 2, "miniimagenet", PAIR),
+    "motic_table3": _accuracy("motic", 3, "cifar100", PAIR),
+    "motic_table4": Item(
+        "Ablation on CIFAR-100",
+        _table(tables.motic_ablation),
+        [Need("cifar100", m) for m in SWITCHED + PROJECTED],
+    ),
+    "ssfe_fig1": Item(
+        "Ordinary and ultra-fine-grained classes", figures.look_alikes, [Need("soy", SSFE())]
+    ),
+    "ssfe_fig2": Item("Architecture", lambda _: (plots.ssfe_diagram(), "diagram")),
+    "ssfe_fig3": Item("Sample images", figures.samples),
+    "ssfe_table1": _accuracy("ssfe", 1, "soy", FOUR),
+    "ssfe_table2": _accuracy("ssfe", 2, "cotton", FOUR),
+    "ssfe_table3": _accuracy("ssfe", 3, "plantvillage", FOUR),
+    "ssfe_table4": _accuracy("ssfe", 4, "cub200", [SSFE()]),
+    "ssfe_table5": _accuracy("ssfe", 5, "miniimagenet", [SSFE()]),
+    "ssfe_table6": Item(
+        "Ablation of the teacher",
+        _table(tables.ssfe_ablation),
+        [Need(d, m) for d in ("cub200", "soy", "plantvillage") for m in TEACHERS],
+    ),
+    "ssfe_table7": _accuracy("ssfe", 7, "soy", FROM_IMAGENET),
+    "ssfe_table8": _accuracy("ssfe", 8, "cotton", FROM_IMAGENET),
+    "ssfe_table9": _accuracy("ssfe", 9, "plantvillage", FOUR[2:], base=20),
+    "ssfe_table10": _accuracy("ssfe", 10, "cotton", FOUR[2:], base=60),
+}
+
+
+def make(name: str, evidence: Evidence | None = None) -> Sheet | Table:
+    """One figure or table, such as `motic_fig6`."""
+    check_choice("item", name, ITEMS)
+    return ITEMS[name].make(evidence or Evidence())[0]
+
+
+def export(
+    out: PathLike,
+    evidence: Evidence | None = None,
+    names: Sequence[str] = (),
+    overwrite: bool = False,
+) -> Table:
+    """Write figures as PNG, PDF and JSON, and tables as CSV and LaTeX; return their list.
+
+    Its own earlier output is renewed. A file that was edited, or is not its own, is refused.
+    """
+    for name in names:
+        check_choice("item", name, ITEMS)
+    out, evidence, files, rows = Path(out), evidence or Evidence(), {}, []
+    for name in names or ITEMS:
+        made, status = ITEMS[name].make(evidence)
+        files |= {f"{name}.{suffix}": content for suffix, content in made.files().items()}
+        rows.append({"item": name, "shows": ITEMS[name].title, "evidence": status})
+
+    written = (
+        storage.read_json(out / INDEX, "figures")
+        if (out / INDEX).exists()
+        else {"files": {}, "items": []}
+    )
+    foreign = [
+        n
+        for n in files
+        if (out / n).exists() and storage.digest((out / n).read_bytes()) != written["files"].get(n)
+    ]
+    if foreign and not overwrite:
+        raise FscilError(
+            f"{out} holds files that you changed or made: {listing(foreign, 5)}. Choose another folder, or ask to overwrite them."
+        )
+    for name, content in files.items():
+        storage.write_bytes(out / name, content)
+    digests = written["files"] | {name: storage.digest(content) for name, content in files.items()}
+    items = {row["item"]: row for row in (*written["items"], *rows)}
+    storage.write_json(out / INDEX, "figures", {"items": list(items.values()), "files": digests})
+    return Table(rows).captioned(
+        f"Written to {out}.", *(f"Left out: {problem}" for problem in evidence.problems)
+    )

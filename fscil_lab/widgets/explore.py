@@ -1,0 +1,134 @@
+"""Panels for looking into trained encoders. Each offers only choices that work."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ipywidgets as w
+
+from fscil_lab.analysis.cam import VARIANTS, Explainers
+from fscil_lab.analysis.cka import LayerCKA
+from fscil_lab.analysis.geometry import class_test_rows
+from fscil_lab.analysis.prior import MOST_SHOTS, PrototypeErrors
+from fscil_lab.analysis.tsne import neighbourhoods
+from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.errors import FscilError, check_choice
+from fscil_lab.evaluation.compare import Results, named_results
+from fscil_lab.plots.cam import MapsView, compared_maps
+from fscil_lab.plots.cka import CkaView
+from fscil_lab.plots.confusion import ConfusionView
+from fscil_lab.plots.prior import PriorView, RealPriorView
+from fscil_lab.plots.tsne import TsneView
+from fscil_lab.plots.view import View
+from fscil_lab.runs.evaluate import Source, Sources, features_of, named_features
+from fscil_lab.widgets.panel import Panel, dropdown, slider
+
+
+def showing(view: View, show: Callable[..., object]) -> Callable[..., bytes]:
+    def draw(**values: Any) -> bytes:
+        show(**values)
+        return view.png()
+
+    return draw
+
+
+def class_options(classes: Sequence[str], base: int) -> list[tuple[str, int]]:
+    return [
+        (f"{name} (new)" if label >= base else name, label) for label, name in enumerate(classes)
+    ]
+
+
+def prior_playground() -> Panel:
+    """Eqs 5-7 on a simulated class."""
+    view = PriorView()
+    return Panel(
+        showing(view, view.show),
+        shots=slider("shots K", 1, MOST_SHOTS, 5),
+        noise=slider("noise σ", 0.3, 2.5, 1.5, 0.1),
+        prior=slider("prior width ρ", 0.1, 3, 0.6, 0.1),
+        distance=slider("prior is off by δ", 0, 2, 0.6, 0.1),
+    )
+
+
+def real_prior(model: Source = "cifar100/motic", benchmark: Benchmark | None = None) -> Panel:
+    """Eqs 5-7 on an encoder's features of new classes."""
+    features = features_of(model, benchmark)
+    view, most = (
+        RealPriorView(PrototypeErrors(features)),
+        min(MOST_SHOTS, features.benchmark.most_shots),
+    )
+    shots = slider("shots K", 1, most, min(5, most))
+    return Panel(
+        showing(view, view.show), shots=shots, width=slider("prior width ρ / δ", 0.1, 4, 1, 0.1)
+    )
+
+
+def confusions(results: Results) -> Panel:
+    """Who is taken for whom, under each of several results on one benchmark."""
+    named = dict(named_results(results))
+    first = next(iter(named.values()))
+    if any(result.classes != first.classes for result in named.values()):
+        raise FscilError("The results must have the same classes.")
+    view = ConfusionView(first)
+    return Panel(
+        showing(view, lambda model, label: view.show(named[model], label)),
+        model=dropdown("model", list(named)),
+        label=dropdown(
+            "class", class_options(first.classes, first.protocol.base), value=first.protocol.base
+        ),
+    )
+
+
+def cam(models: Explainers) -> Panel:
+    """Choose a test image, the class to look for, the layer and the variant."""
+    benchmark, view = models.benchmark, MapsView(1 + len(models.of), models.caption)
+    options, first = (
+        class_options(benchmark.classes, benchmark.protocol.base),
+        benchmark.protocol.base,
+    )
+
+    def show(label: int, image: int, target: int, layer: str, variant: str) -> None:
+        row = class_test_rows(benchmark, label)[image - 1]
+        view.show(*compared_maps(models, row, label if target < 0 else target, layer, variant))
+
+    def fit_slider(_: object) -> None:
+        image.max = len(class_test_rows(benchmark, label.value))
+
+    label = dropdown("class", options, value=first)
+    image = slider("image", 1, len(class_test_rows(benchmark, first)), 1)
+    label.observe(fit_slider, "value")  # before the panel's own observer
+    return Panel(
+        showing(view, show),
+        label=label,
+        image=image,
+        target=dropdown("look for", [("its own class", -1), *options]),
+        layer=dropdown("layer", models.layers, value=models.layers[-1]),
+        variant=dropdown("variant", VARIANTS),
+    )
+
+
+def tsne(
+    models: Sources, new_class: str | None = None, benchmark: Benchmark | None = None
+) -> Panel:
+    """Choose any new class; its nearest base classes are found. A first look takes a few seconds."""
+    opened = {name: features for name, (_, features) in named_features(models, benchmark).items()}
+    split = next(iter(opened.values())).benchmark
+    new = split.classes[split.protocol.base :]
+    check_choice("new class", start := new_class or new[0], new)
+    view = TsneView(neighbourhoods(opened, start))
+    return Panel(
+        showing(view, lambda name: view.show(neighbourhoods(opened, name))),
+        name=dropdown("new class", new, value=start),
+    )
+
+
+def cka(matrices: LayerCKA) -> Panel:
+    models = list(matrices.layers)
+    if len({len(layers) for layers in matrices.layers.values()}) > 1:
+        raise FscilError("The panel needs models of one depth. Use plots.cka_figure for these.")
+    view = CkaView(matrices)
+    return Panel(
+        showing(view, view.show),
+        first=dropdown("first", models),
+        second=dropdown("second", models, value=models[-1]),
+        unbiased=w.Checkbox(description="unbiased estimator", indent=False),
+    )

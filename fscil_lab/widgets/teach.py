@@ -1,0 +1,172 @@
+"""Teaching a classifier by hand: learn classes, try photos, correct mistakes, and save."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import ipywidgets as w
+
+from fscil_lab.analysis.cam import Explainer
+from fscil_lab.classifier import Classifier
+from fscil_lab.classifier.photos import Photo, Photos, as_tensor, gather
+from fscil_lab.data.decode import UnreadableImage
+from fscil_lab.data.walk import SUFFIXES
+from fscil_lab.errors import FscilError
+from fscil_lab.paths import PathLike
+from fscil_lab.plots.cam import MapsView, enlarged, overlay
+from fscil_lab.plots.style import shorten
+from fscil_lab.widgets.panel import DRAWING, Picture, dropdown, row
+
+SHOWN_CLASSES = 2
+
+
+def text(description: str, value: object = "", placeholder: str = "") -> w.Text:
+    fitted = {"style": {"description_width": "initial"}, "layout": {"width": "290px"}}
+    return w.Text(str(value), description=description, placeholder=placeholder, **fitted)
+
+
+def upload(description: str) -> w.FileUpload:
+    return w.FileUpload(
+        accept=",".join(sorted(SUFFIXES)),
+        multiple=True,
+        description=description,
+        layout={"width": "200px"},
+    )
+
+
+def uploaded(control: w.FileUpload) -> list[Photo]:
+    if isinstance(control.value, dict):  # ipywidgets 7, as on Colab
+        return [Photo(name, file["content"]) for name, file in control.value.items()]
+    return [Photo(file["name"], bytes(file["content"])) for file in control.value]
+
+
+class Teach(Picture):
+    """A panel over a `Classifier`, which it changes in place."""
+
+    def __init__(
+        self, model: Classifier, trying: Photos | None = None, path: PathLike = "my classes.fscil"
+    ) -> None:
+        self.model, self.photos = model, gather(trying) if trying else []
+        self._explainer: Explainer | None = None
+        self.view = MapsView(
+            1 + SHOWN_CLASSES,
+            "Grad-CAM on the likeness to each class's mean. Scores are cosines, not probabilities.",
+        )
+        self.name, self.folder = (
+            text("class", placeholder="its name"),
+            text("or folder", placeholder="of one class, or of class folders"),
+        )
+        self.try_folder, self.path = text("or folder"), text("file", path)
+        self.shots, self.trials = upload("Upload its photos"), upload("Upload photos to try")
+        self.photo, self.truth = dropdown("photo", []), dropdown("it is really", [])
+        actions = {
+            "Learn": self.learn,
+            "Try": self.try_out,
+            "Correct": self.correct,
+            "Save": self.save,
+        }
+        self.buttons = {label: self._button(label, action) for label, action in actions.items()}
+        super().__init__(
+            row(self.name, self.shots, self.folder, self.buttons["Learn"]),
+            row(self.trials, self.try_folder, self.buttons["Try"]),
+            row(self.photo, self.truth, self.buttons["Correct"]),
+            row(self.path, self.buttons["Save"]),
+        )
+        self.photo.observe(lambda _: self._act(self.show), "value")
+        self.trials.observe(
+            lambda _: self._act(self.try_out) if self.trials.value else None, "value"
+        )
+        self._changed("")
+
+    def _button(self, label: str, action: Callable[[], None]) -> w.Button:
+        button = w.Button(description=label, layout={"width": "90px"})
+        button.on_click(lambda _: self._act(action))
+        return button
+
+    def _act(self, action: Callable[[], None]) -> None:
+        """A mistake is the user's to read here; anything else is raised as well."""
+        try:
+            action()
+        except (FscilError, OSError) as error:
+            self.show_error(error)
+        except Exception as error:
+            self.show_error(error)
+            raise
+
+    def _given(self, control: w.FileUpload, folder: w.Text) -> Photos:
+        given = uploaded(control) or folder.value.strip().strip(
+            '"'
+        )  # Windows copies paths in quotes
+        if not given:
+            raise FscilError("Upload some photos, or give a folder.")
+        return given
+
+    def learn(self) -> None:
+        self.say("Learning…")
+        learnt = self.model.learn(
+            self._given(self.shots, self.folder), self.name.value.strip() or None
+        )
+        self.name.value = self.folder.value = ""
+        self.shots.set_trait("value", type(self.shots.value)())
+        self._changed(repr(learnt))
+
+    def try_out(self) -> None:
+        self.photos = gather(self._given(self.trials, self.try_folder))
+        self.trials.set_trait("value", type(self.trials.value)())
+        self.photo.options = []
+        self._changed("")
+
+    def correct(self) -> None:
+        self.model.correct(self.photos[self.photo.value], self.truth.value)
+        self._changed(f"Learnt this photo as {self.truth.value}.")
+
+    def save(self) -> None:
+        self.model.save(self.path.value.strip())
+        self.say(f"Saved {Path(self.path.value.strip()).expanduser().resolve()}.")
+
+    def _changed(self, news: str) -> None:
+        """Bring the controls in line with the model and the photos."""
+        classes, self._explainer = list(self.model.classes), None
+        self.truth.options = classes
+        self.buttons["Save"].disabled = not classes
+        self.buttons["Correct"].disabled = not (classes and self.photos)
+        check = repr(self.model.check()) if classes else "Start by learning a class."
+        self._status = f"{news} {self.model!r}. {check}".strip()
+        if self.photos and not self.photo.options:
+            self.photo.options = [
+                ("/".join(Path(p.name).parts[-2:]), i) for i, p in enumerate(self.photos)
+            ]
+        if self.photos and self.photo.value is None:
+            self.photo.index = 0  # which shows it
+        else:
+            self.show()
+
+    def show(self) -> None:
+        """The chosen photo as the encoder sees it, and maps for its likeliest classes."""
+        self.say(self._status)
+        self.image.value = b""
+        if self.photo.value is None or not self.model.classes:
+            return
+        photo, model = self.photos[self.photo.value], self.model
+        try:
+            pixels = as_tensor(
+                photo.open(model.encoder.framing.decoded_side), model.encoder.framing
+            )[None]
+        except UnreadableImage as reason:
+            raise FscilError(f"{photo.name}: {reason}") from None
+        (self.answer,) = model.predict(photo, SHOWN_CLASSES)
+        self._explainer = self._explainer or Explainer(
+            model.encoder, model.prototypes(), list(model.classes)
+        )
+        top = (self.answer.top * SHOWN_CLASSES)[:SHOWN_CLASSES]
+        maps = self._explainer.maps(
+            pixels.expand(len(top), -1, -1, -1), [self._explainer.classes.index(n) for n, _ in top]
+        )
+        titles = ["the crop that is used\n" + "unlike every class" * self.answer.unfamiliar]
+        titles += [
+            f"{rank}. {shorten(name)}\nscore {score:.2f}"
+            for rank, (name, score) in enumerate(top, 1)
+        ]
+        with DRAWING:
+            self.view.show([enlarged(pixels), overlay(pixels, maps)], titles)
+            self.image.value = self.view.png()
+        self.truth.value = self.answer.label
