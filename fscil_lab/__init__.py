@@ -14,7 +14,7 @@ _NAMES = {
     "data.registry": ["available", "benchmark"],
     "encoders": ["Encoder"],
     "features.recordings": ["recording"],
-    "heads": ["Head", "NCM", "TEEN", "FeCAM", "RanPAC"],
+    "heads": ["Head", "NCM", "Bayes", "TEEN", "FeCAM", "RanPAC"],
     "methods": ["Method", "Baseline", "MoTiC", "SSFE", "FineTune", "Joint"],
     "methods.cec": ["CEC"],
     "methods.closer": ["CLOSER"],
@@ -29,7 +29,7 @@ _NAMES = {
     "runs.evaluate": ["evaluate", "encoder_of", "features_of"],
     "classifier": ["Classifier"],
     "analysis.sweeps": ["sweep"],
-    "lessons": ["lesson"],
+    "lessons": ["lesson", "check", "output", "demo_photos"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 _PACKAGES = ("analysis", "papers", "plots", "widgets")

@@ -1,10 +1,10 @@
-"""The notebooks' one setting, and copying them to where a user can edit them."""
+"""What the notebooks need: their one setting, exercises, and a copy that a user can edit."""
 
 import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fscil_lab import storage
 from fscil_lab.errors import FscilError, check_choice
@@ -41,6 +41,50 @@ def lesson(preset: str = "quick", dataset: PathLike = "auto") -> Lesson:
         real = preset == "paper" or registry.available("cifar100")
         dataset = registry.NAMED + ("cifar100" if real else "leaves")
     return Lesson(preset, registry.benchmark(dataset))
+
+
+def output(name: str) -> Path:
+    """Where a notebook writes: beside it, or under `FSCIL_LAB_OUTPUT`."""
+    return Path(os.environ.get("FSCIL_LAB_OUTPUT", ""), name)
+
+
+def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> str:
+    """Marks an exercise. Numbers and arrays may differ by a relative `tolerance`."""
+    import numpy as np
+
+    if answer is None:
+        return "Not answered yet."
+    given, wanted = np.asarray(answer), np.asarray(expected)
+    if given.shape != wanted.shape:
+        return f"Not yet: the answer should have the shape {wanted.shape}, not {given.shape}."
+    numeric = given.dtype.kind in "iuf" and wanted.dtype.kind in "iuf"
+    right = (
+        np.allclose(given, wanted, tolerance, 1e-6) if numeric else np.array_equal(given, wanted)
+    )
+    return "Right." if right else "Not yet. Try again, or unfold the solution."
+
+
+def demo_photos(folder: PathLike) -> Path:
+    """Write synthetic leaves as files: `week 1` and `week 2` to learn from, and `unsorted` to try.
+
+    They are of cultivars that the shipped `leaves` encoders have never seen.
+    """
+    from PIL import Image
+
+    from fscil_lab.data import leaves
+
+    catalog, folder = leaves.generate(0), Path(folder)
+    pixels: Any = catalog.images
+    for label in range(20, 25):
+        rows, name = (catalog.labels == label).nonzero()[0], catalog.classes[label]
+        week = folder / f"week {1 + (label > 22)}" / name
+        paths = [week / f"shot {n}.png" for n in range(1, 6)]
+        paths += [folder / "unsorted" / f"{name}, photo {n}.png" for n in (1, 2)]
+        for row, path in zip(rows, paths, strict=False):
+            if not path.exists():
+                with storage.atomic(path) as file:
+                    Image.fromarray(pixels.pixels[row]).save(file, "PNG")
+    return folder
 
 
 def copy_notebooks(folder: Path) -> list[str]:

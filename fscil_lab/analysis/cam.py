@@ -24,7 +24,7 @@ VARIANTS = ("GradCAM", "HiResCAM", "GradCAMPlusPlus", "XGradCAM", "LayerCAM")
 BATCH = 64
 
 
-class _Similarity(nn.Module):
+class Similarity(nn.Module):
     """cos(f(x), w_c), with ‖f‖ held constant.
 
     Grad-CAM on a ResNet's last block is then n(w_c)·F[:, u, v], whose mean is the score itself.
@@ -65,7 +65,7 @@ class Explainer:
         layer: str | None = None,
         variant: str = "GradCAM",
     ) -> np.ndarray:
-        """uint8 (N, 3, H, W) and a class for each -> (N, H, W) from 0 to 1. By default the last layer."""
+        """uint8 (N, 3, H, W) and a class for each -> (N, H, W) from 0 to 1."""
         import pytorch_grad_cam
         from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
@@ -80,7 +80,7 @@ class Explainer:
         targets, maps = [ClassifierOutputTarget(int(label)) for label in labels], []
         with torch.inference_mode(False), torch.enable_grad():
             model, block = (
-                _Similarity(self.encoder, self.means[:, 0]),
+                Similarity(self.encoder, self.means[:, 0]),
                 self.encoder.map_layers()[layer],
             )
             # Gradients start at the layer, so that nothing before it is differentiated.
@@ -146,7 +146,7 @@ def explainers(models: Sources, benchmark: Benchmark | None = None) -> Explainer
 
 
 def object_focus(models: Explainers, per_class: int = 15, variant: str = "GradCAM") -> Table:
-    """Tests the claim that MoTiC's maps are smaller and more on the object, where masks are known."""
+    """Are MoTiC's maps smaller and more on the object, as claimed? It needs known masks."""
     benchmark = models.benchmark
     if not isinstance(benchmark.images, LeafImages):
         raise FscilError(f"{benchmark.title} has no object masks. Only `leaves` does.")

@@ -145,7 +145,8 @@ def layer_cka(
         {name: list(encoder.blocks()) for name, encoder in encoders.items()},
         alignments(grams, unbiased=False),
         alignments(grams, unbiased=True),
-        f"Measured here: linear CKA on {len(rows)} test images of {benchmark.title}, seed {seed} ({scales}).",
+        f"Measured here: linear CKA on {len(rows)} test images of {benchmark.title}, "
+        f"seed {seed} ({scales}).",
         [benchmark.images.ids[row] for row in rows],
         seed,
     )

@@ -154,7 +154,7 @@ class Classifier:
         return torch.stack([shots.features.mean(0) for shots in self._shots.values()])
 
     def _left_out(self) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """For each class of two or more: its label, its shots, and their cosines to the others' mean."""
+        """For classes of two or more: the label, the shots, and each one's cosine to the rest."""
         for label, shots in enumerate(self._shots.values()):
             if len(shots.digests) > 1:
                 others = shots.features.sum(0) - shots.features
@@ -227,7 +227,7 @@ class Classifier:
     def editing(
         cls, path: PathLike, encoder: Model | PathLike | None = None, device: str | None = None
     ) -> Iterator["Classifier"]:
-        """Open or start a model file, and save it after the block. Other editors wait their turn."""
+        """Open or start a model file, and save it after the block. Other editors wait."""
         path = Path(path).expanduser()
         with storage.locked(path, shared=True):
             fresh = not path.exists()
@@ -243,5 +243,5 @@ class Classifier:
                 model._write(path, overwrite=False)
 
     def __repr__(self) -> str:
-        photos = sum(self.classes.values())
-        return f"Classifier on {self.encoder.history.name}: {len(self._shots)} classes, {photos} photos"
+        name, photos = self.encoder.history.name, sum(self.classes.values())
+        return f"Classifier on {name}: {len(self._shots)} classes, {photos} photos"

@@ -30,9 +30,9 @@ class Gaussians:
 class FeCAM(Head):
     independent = True
 
-    gamma_diagonal: Positive = 1.0
-    """γ₁"""
-    gamma_off_diagonal: Weight = 1.0
+    gamma_diagonal: Positive = 100.0
+    """γ₁. Its paper has 1 for many shots; both values were chosen on validation for five."""
+    gamma_off_diagonal: Weight = 100.0
     """γ₂"""
 
     def gaussians(self, means: Tensor, covariances: Tensor) -> Gaussians:

@@ -50,7 +50,7 @@ class Evolve(nn.Module):
 
 
 class PseudoSessions(Recipe):
-    """An episode: `ways` base classes with a support image and queries, and a turned copy of each."""
+    """An episode: `ways` base classes of a support image and queries, and their turned copies."""
 
     frozen_statistics = True
 

@@ -156,7 +156,8 @@ def export(
     ]
     if foreign and not overwrite:
         raise FscilError(
-            f"{out} holds files that you changed or made: {listing(foreign, 5)}. Choose another folder, or ask to overwrite them."
+            f"{out} holds files that you changed or made: {listing(foreign, 5)}. Choose another "
+            "folder, or ask to overwrite them."
         )
     for name, content in files.items():
         storage.write_bytes(out / name, content)

@@ -120,7 +120,7 @@ def _tasks(
                     download or registry.available(need.dataset, data)
                 ):
                     raise FscilError(
-                        f"{registry.DATASETS[need.dataset].TITLE} is not on this machine; it will be downloaded."
+                        f"{need.dataset} is not on this machine; it will be downloaded."
                     )
                 benchmarks[key] = registry.benchmark(
                     registry.NAMED + need.dataset, data=data, base=need.base

@@ -141,7 +141,7 @@ def accuracy_table(evidence: Evidence, paper: str, number: int) -> Table:
     backbone = entries["backbone"].iloc[0].removesuffix("_imagenet")
     caption = (
         f"{published.PAPERS[paper]} Table {number}. {title(paper, number)}: accuracy (%) in each "
-        f"session, counted from 0. Quoted rows are as printed there, where the backbone is {backbone}."
+        f"session, counted from 0. Quoted rows are as printed; that paper uses {backbone}."
     )
     return rows.table(caption, errata(entries))
 

@@ -45,7 +45,7 @@ def cam_figure(
     layer: str | None = None,
     variant: str = "GradCAM",
 ) -> Sheet:
-    """Images above, and a row of maps for each model: for the true class, or the `predicted` one."""
+    """Images, and a row of maps for each model: for the true class, or the `predicted` one."""
     benchmark, rows = models.benchmark, models.examples(8) if rows is None else rows
     if not len(rows):
         raise FscilError("There are no images to show.")
@@ -116,9 +116,8 @@ def compared_maps(
     """One image, and each model's map for one class, with their titles."""
     benchmark, rows = models.benchmark, np.array([row])
     pictures = [enlarged(models.images(next(iter(models.of)), rows))]
-    titles = [
-        f"{style.shorten(benchmark.classes[benchmark.labels[row]])}\nmaps for {style.shorten(benchmark.classes[label], 18)}"
-    ]
+    own, sought = benchmark.classes[benchmark.labels[row]], benchmark.classes[label]
+    titles = [f"{style.shorten(own)}\nmaps for {style.shorten(sought, 18)}"]
     for name, explainer in models.of.items():
         image = models.images(name, rows)
         pictures.append(overlay(image, explainer.maps(image, [label], layer, variant)))

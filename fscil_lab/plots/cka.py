@@ -31,6 +31,10 @@ def heat_map(ax: Axes, matrix: np.ndarray) -> AxesImage:
     return image
 
 
+def model_title(cka: LayerCKA, model: str, unbiased: bool) -> str:
+    return f"{shorten(model, 30)}\nmean off the diagonal {cka.between_blocks(model, unbiased):.3f}"
+
+
 @styled
 def cka_figure(cka: LayerCKA, models: Sequence[str] | None = None, unbiased: bool = False) -> Sheet:
     models = models or list(cka.layers)
@@ -38,8 +42,7 @@ def cka_figure(cka: LayerCKA, models: Sequence[str] | None = None, unbiased: boo
     axes = figure.subplots(1, len(models), squeeze=False)[0]
     for ax, model in zip(axes, models, strict=True):
         image = heat_map(ax, cka.matrix(model, unbiased=unbiased))
-        mean = cka.between_blocks(model, unbiased)
-        ax.set_title(f"{shorten(model, 30)}\nmean off the diagonal {mean:.3f}", fontsize=9)
+        ax.set_title(model_title(cka, model, unbiased), fontsize=9)
     figure.colorbar(
         image, ax=axes, label=f"CKA ({'unbiased' if unbiased else 'biased'})", shrink=0.8
     )
@@ -67,10 +70,7 @@ class CkaView(View):
             self.cka.matrix(a, b, unbiased)
             for a, b in ((first, first), (second, second), (first, second))
         ]
-        titles = [
-            f"{shorten(model, 30)}\nmean off the diagonal {self.cka.between_blocks(model, unbiased):.3f}"
-            for model in (first, second)
-        ]
+        titles = [model_title(self.cka, model, unbiased) for model in (first, second)]
         titles.append(
             f"one against the other\nmean on the diagonal {matrices[2].diagonal().mean():.3f}"
         )

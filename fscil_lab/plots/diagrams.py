@@ -7,7 +7,7 @@ from matplotlib.colors import to_rgba
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled
 
-DATA, LEARNT, FIXED, LOSS = style.GREY, style.BLUE, style.SKY, style.ORANGE
+DATA, LEARNT, FIXED, LOSS = style.GREY, style.BLUE, style.GREEN, style.ORANGE
 Box = tuple[float, float, str, str]
 """x, y, text, colour"""
 
@@ -30,7 +30,7 @@ def diagram(boxes: Mapping[str, Box], arrows: Sequence[str], height: float, capt
         line = {"arrowstyle": "-|>", "color": "#333333", "ls": "--" if kind == "~" else "-"}
         ax.annotate("", boxes[end][:2], boxes[start][:2], arrowprops=line | ends, zorder=4)
     figure.caption(
-        f"{caption} Dark blue learns by gradient, light blue does not, and orange is a loss. Our drawing."
+        f"{caption} Blue learns by gradient, green does not, and orange is a loss. Our drawing."
     )
     return figure
 
@@ -85,7 +85,8 @@ def ssfe_diagram() -> Sheet:
     arrows = (
         "views > trunk, trunk > z, z > p, p > ssl, trunk ~ t, image > t, image > v, t > kd, v > kd"
     )
-    arrows += ", t > mix, v > mix, mix > w, w > ce, v ~ frozen, shots > frozen, frozen > means, means > ncm"
+    arrows += ", t > mix, v > mix, mix > w, w > ce, v ~ frozen"
+    arrows += ", shots > frozen, frozen > means, means > ncm"
     return diagram(
         boxes, arrows.split(", "), 4.2, "SSFE-Net's three stages. A dashed arrow hands on weights."
     )

@@ -40,9 +40,8 @@ class ErrorCurves:
             line.set_data(errors.shots, getattr(errors, key))
         self.cursor.set_xdata([shots, shots])
         change = 100 * (errors.bayes[shots - 1] / errors.mle[shots - 1] - 1)
-        self.title.set_text(
-            f"At K = {shots} the prior {'adds' if change > 0 else 'removes'} {abs(change):.0f}% of the error"
-        )
+        effect = f"{'raises' if change > 0 else 'lowers'} the error by {abs(change):.0f}%"
+        self.title.set_text(f"At K = {shots} the prior {effect}")
 
 
 class PriorView(View):
@@ -68,9 +67,7 @@ class PriorView(View):
         )
         plane.legend(loc="upper left")
         self.title, self.curves = plane.set_title(" "), ErrorCurves(curves, "simulated", (1e-3, 10))
-        self.figure.caption(
-            "Simulated: a 2-D Gaussian class, 2,000 draws of its shots, seed 0. No images, and no training."
-        )
+        self.figure.caption("Simulated: a 2-D Gaussian class, 2,000 draws of its shots, seed 0.")
         self.moving = [self.mle, self.bayes, truth, self.prior, self.title, *self.curves.moving]
 
     def show(self, shots: int, noise: float, prior: float, distance: float) -> Sheet:
@@ -110,8 +107,9 @@ class RealPriorView(View):
         self.curves = ErrorCurves(self.figure.subplots(), "measured", limits)
         history = errors.features.encoder.history
         self.figure.caption(
-            f"Measured here on the new classes of {benchmark.title} ({history.name}, {history.scale}), "
-            f"{errors.draws} draws. σ = {errors.noise:.3f} and δ = {errors.base_distance:.3f} come from the base classes."
+            f"Measured here on the new classes of {benchmark.title} ({history.name}, "
+            f"{history.scale}), {errors.draws} draws. σ = {errors.noise:.3f} and "
+            f"δ = {errors.base_distance:.3f} come from the base classes."
         )
         self.moving = self.curves.moving
 

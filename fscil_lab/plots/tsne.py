@@ -49,10 +49,10 @@ class TsneView(View):
         )
         scales = "; ".join(dict.fromkeys(panel.scale for panel in panels.values()))
         figure.caption(
-            f"Measured here: t-SNE (seed {first.seed}) of unit features of test images of {first.data} "
-            f"({scales}). Overlap: the share of the new class's {NEIGHBOURS} nearest neighbours that "
-            "are base images. Spread: its radius over its distance to the base classes. Both are "
-            "taken before t-SNE."
+            f"Measured here: t-SNE (seed {first.seed}) of unit features of test images of "
+            f"{first.data} ({scales}). Overlap: the share of the new class's {NEIGHBOURS} nearest "
+            "neighbours that are base images. Spread: its radius over its distance to the base "
+            "classes. Both are taken before t-SNE."
         )
         self.moving = [
             a
@@ -77,7 +77,8 @@ class TsneView(View):
             ):
                 line.set_data(*((points - middle) / radius).T)
             title.set_text(
-                f"({letter}) {style.shorten(name, 30)}\noverlap {panel.overlap:.0f}%, spread {panel.spread:.2f}"
+                f"({letter}) {style.shorten(name, 30)}\n"
+                f"overlap {panel.overlap:.0f}%, spread {panel.spread:.2f}"
             )
         for index, (text, name) in enumerate(zip(self.legend.texts, panel.classes, strict=False)):
             text.set_text(style.shorten(name, 18) + " (new)" * (index == 0))

@@ -109,7 +109,7 @@ def cam(models: Explainers) -> Panel:
 def tsne(
     models: Sources, new_class: str | None = None, benchmark: Benchmark | None = None
 ) -> Panel:
-    """Choose any new class; its nearest base classes are found. A first look takes a few seconds."""
+    """Choose any new class; its nearest base classes are found. A first look takes seconds."""
     opened = {name: features for name, (_, features) in named_features(models, benchmark).items()}
     split = next(iter(opened.values())).benchmark
     new = split.classes[split.protocol.base :]
