@@ -97,7 +97,7 @@ class Sweep:
             else "Not ranked: no validation."
         )
         start = f"{groups[0][0]['method']} {groups[0][0]['point'] or ''}".strip()
-        return table.loc[:, (table != "").any()].captioned(
+        return table.loc[:, table.ne("").any()].captioned(
             f"{self.caption} Accuracy in percent; ± is the 95% interval over seeds. {order} "
             f"Differences are from {start}, paired by seed on the same shots.",
             *(f"Failed: {failure}" for failure in self.failures),
@@ -164,7 +164,8 @@ def sweep(
     run is also trained on the validation protocol, whose score ranks the table.
     `scheduler` is the address of a Dask scheduler.
     """
-    methods = [as_method(m) for m in (method if isinstance(method, list | tuple) else [method])]
+    listed: Any = method if isinstance(method, list | tuple) else [method]
+    methods = [as_method(each) for each in listed]
     points = _points(grid or {}, len(methods) * seeds)
     variants = [(m, p, m.replace(**p)) for m in methods for p in points]  # checks every setting
     root = cache_folder("runs") if out is None else Path(out).expanduser()

@@ -36,7 +36,7 @@ def pack(encoder: Encoder, classes: dict[str, Shots]) -> tuple[dict[str, Tensor]
             [d for shots in classes.values() for d in shots.digests], dtype=torch.int64
         ),
     }
-    about = {
+    about: dict = {
         "classes": [[name, len(shots.digests)] for name, shots in classes.items()],
         "encoder": identity(encoder),
     }

@@ -30,7 +30,8 @@ def restore_split(record: dict[str, Any], images: Images) -> Benchmark:
     if gone:
         raise FscilError(f"{len(gone)} images of the run's split are gone: {listing(gone, 10)}.")
     protocol = Protocol(**record["protocol"])
-    labels, sides = np.full(len(images.ids), protocol.classes), {}
+    labels = np.full(len(images.ids), protocol.classes)
+    sides: dict[str, Any] = {}
     for side in SIDES:
         sides[side] = np.array([row_of[name] for name in record[side]["images"]])
         labels[sides[side]] = record[side]["labels"]

@@ -67,7 +67,7 @@ class Encoder(nn.Module):
         self.network, self.width = self._build(pretrained)
         for name, colour in zip(("mean", "std"), normalisation, strict=True):
             self.register_buffer(name, 255 * torch.tensor(colour).view(3, 1, 1), persistent=False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def _build(self, pretrained: bool) -> tuple[nn.Module, int]:
         return build_backbone(self.backbone, pretrained)

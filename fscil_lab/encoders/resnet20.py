@@ -3,16 +3,14 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+from fscil_lab.encoders.folding import Conv3x3
 
 
 class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = conv3x3(inputs, outputs, stride), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = conv3x3(outputs, outputs), nn.BatchNorm2d(outputs)
+        self.conv1, self.bn1 = Conv3x3(inputs, outputs, stride), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = Conv3x3(outputs, outputs), nn.BatchNorm2d(outputs)
         self.downsample: nn.Module = nn.Identity()
         if stride != 1:
             projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
@@ -36,7 +34,7 @@ class CifarResNet(nn.Module):
             rest = (Block(outputs, outputs, 1) for _ in range(blocks - 1))
             return nn.Sequential(Block(inputs, outputs, stride), *rest)
 
-        self.conv1, self.bn1 = conv3x3(3, 16), nn.BatchNorm2d(16)
+        self.conv1, self.bn1 = Conv3x3(3, 16), nn.BatchNorm2d(16)
         self.layer1, self.layer2, self.layer3 = stage(16, 16, 1), stage(16, 32, 2), stage(32, 64, 2)
         for module in self.modules():
             if isinstance(module, nn.Conv2d):

@@ -17,7 +17,7 @@ Results = Iterable[Any] | Mapping[str, Any]
 
 def named_results(results: Results) -> list[tuple[str, Result]]:
     pairs = results.items() if isinstance(results, Mapping) else [("", r) for r in results]
-    resolved = [(name, getattr(item, "result", item)) for name, item in pairs]
+    resolved: list = [(name, getattr(item, "result", item)) for name, item in pairs]
     return [(name or result.setup.model, result) for name, result in resolved]
 
 

@@ -129,8 +129,11 @@ class CEC(Method):
             "milestones": range(20, self.meta_epochs, 20),
             "decay": 0.5,
         }
-        settings = self.model_dump(include=set(Recipe.model_fields)) | episodes | rates | halving
-        return PseudoSessions(**settings | {"epochs": self.meta_epochs if self.epochs else 0})
+        settings: dict = (
+            self.model_dump(include=set(Recipe.model_fields)) | episodes | rates | halving
+        )
+        settings["epochs"] = self.meta_epochs if self.epochs else 0
+        return PseudoSessions(**settings)
 
     def learner(self, network: Network, features: Features, trainer: Trainer) -> Learner:
         return FrozenLearner(features, CECHead(network=network))

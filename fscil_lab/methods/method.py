@@ -13,8 +13,8 @@ from fscil_lab.encoders import NORMALISATIONS, Encoder
 from fscil_lab.encoders.backbones import BACKBONES
 from fscil_lab.errors import check_choice
 from fscil_lab.features.features import Features
+from fscil_lab.heads import HEADS
 from fscil_lab.heads.learner import FrozenLearner, Learner
-from fscil_lab.heads.ncm import NCM
 from fscil_lab.methods import presets
 from fscil_lab.methods.parts import CosineClassifier, cross_entropy
 from fscil_lab.training.recipe import Network, Recipe, Side
@@ -43,6 +43,10 @@ class Method(Recipe):
     """Scale both sides of a test image to `test_resize`, or only the short one."""
     scale: Positive = 32.0
     """s = 1/τ of the cosine classifier."""
+    head: str = "ncm"
+    """The head of its results, unless the method has its own."""
+    mirror: bool = False
+    """Average each feature with that of the mirrored image, in its results."""
     train_images: Count = 0
     """Use only this many training images of each base class; 0 uses all."""
     test_images: Count = 0
@@ -60,6 +64,7 @@ class Method(Recipe):
     def check(self) -> None:
         """Raise ValueError for settings that cannot work together."""
         check_choice("backbone", self.backbone, BACKBONES)
+        check_choice("head", self.head, HEADS)
         if self.turns not in (1, 2, 4):
             raise ValueError("rotations must be 1, 2 or 4")
         if {"test_resize", "image_size"} <= self.model_fields_set and (
@@ -77,12 +82,22 @@ class Method(Recipe):
         """What this method changes in the shared `smoke` and `quick` presets."""
         return {}
 
+    @classmethod
+    def tuned(cls, preset: str) -> dict[str, Any]:
+        """What this method changes in the shared `fast` and `best` presets."""
+        return {}
+
     def resolve(self, preset: str, dataset: str) -> Self:
         """The full settings: the preset's for this data set, under those that were passed in."""
         check_choice("preset", preset, presets.PRESETS)
         settings = self.published(dataset)
-        if preset != "paper":
+        if preset in ("smoke", "quick"):
             settings = settings | presets.short_recipe(preset, dataset) | self.shortened(preset)
+        elif preset != "paper":
+            epochs = settings.get("epochs", type(self).model_fields["epochs"].default)
+            settings = (
+                settings | presets.tuned_recipe(preset, settings, epochs) | self.tuned(preset)
+            )
         settings = type(self)().model_dump() | settings
         chosen = self._own_defaults() | self.given()
         return type(self)(**presets.adapted(settings, chosen) | chosen)
@@ -138,5 +153,5 @@ class Method(Recipe):
         return {name: t for name, t in network.state_dict().items() if name.split(".")[0] in parts}
 
     def learner(self, network: Network, features: Features, trainer: Trainer) -> Learner:
-        """How later sessions are learnt: by default, as class means on the frozen encoder."""
-        return FrozenLearner(features, NCM())
+        """How later sessions are learnt: by default, by `head` on the frozen encoder."""
+        return FrozenLearner(features, HEADS[self.head]())

@@ -77,7 +77,7 @@ class PASS(Method):
 
     @classmethod
     def shortened(cls, preset: str) -> dict[str, Any]:
-        return {"lr": 0.01, "session_epochs": 2 if preset == "smoke" else 40}
+        return {"lr": 0.01, "session_lr": 0.003, "session_epochs": 2 if preset == "smoke" else 101}
 
     def build(self, encoder: Encoder, classes: int, earlier: Network | None) -> Network:
         return Network(encoder, classifier=nn.Linear(encoder.width, TURNS * classes))

@@ -4,7 +4,7 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-PRESETS = ("smoke", "quick", "paper")
+PRESETS = ("smoke", "quick", "fast", "paper", "best")
 
 
 def sizes(image: int, stored: int, test: int) -> Settings:
@@ -99,10 +99,19 @@ def short_recipe(preset: str, dataset: str) -> Settings:
     return SHORT | (SMOKE if preset == "smoke" else QUICK.get(dataset, QUICK_PHOTOS))
 
 
+def tuned_recipe(preset: str, published: Settings, epochs: int) -> Settings:
+    """`fast` and `best`, as changes to a published recipe. Provisional: see docs/results.md."""
+    changes = {"schedule": "linear", "head": "bayes", "mirror": True}
+    if not published.get("pretrained"):  # Muon rescales weights, which would wipe out ImageNet's
+        changes |= {"optimizer": "muon", "muon_lr": 0.03 if preset == "fast" else 0.015}
+    return changes | {"warmup": 0.05, "epochs": round(epochs * (0.3 if preset == "fast" else 2))}
+
+
 def adapted(settings: Settings, given: Settings) -> Settings:
     """Let a preset's sizes follow a changed `image_size`, and its milestones changed `epochs`."""
-    zoom = given.get("image_size", settings["image_size"]) / settings["image_size"]
-    pace = given.get("epochs", settings["epochs"]) / max(settings["epochs"], 1)
+    wanted = settings | given
+    zoom = wanted["image_size"] / settings["image_size"]
+    pace = wanted["epochs"] / max(settings["epochs"], 1)
     zoomed = {name: round(zoom * settings[name]) for name in ("stored_size", "test_resize")}
     paced = tuple(max(1, round(pace * epoch)) for epoch in settings["milestones"])
     return settings | zoomed | {"milestones": paced}

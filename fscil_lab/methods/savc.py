@@ -58,7 +58,7 @@ class SAVC(Method):
 
     @classmethod
     def shortened(cls, preset: str) -> dict[str, Any]:
-        return {"queue_size": 1024, "key_momentum": 0.99, "local_crops": 2, "colour_jitter": False}
+        return {"queue_size": 1024, "key_momentum": 0.99, "local_crops": 1, "colour_jitter": False}
 
     @property
     def turns(self) -> int:

@@ -69,7 +69,7 @@ class SPPR(Method):
 
     @classmethod
     def shortened(cls, preset: str) -> dict[str, Any]:
-        return {"tasks": 1, "dropout": 0.1}
+        return {"tasks": 1, "dropout": 0.1, "lr": 0.03}
 
     def build(self, encoder: Encoder, classes: int, earlier: Network | None) -> Network:
         return Network(encoder, relation=Relation(encoder.width, classes, self.dropout))

@@ -138,7 +138,8 @@ def export(
     """
     for name in names:
         check_choice("item", name, ITEMS)
-    out, evidence, files, rows = Path(out), evidence or Evidence(), {}, []
+    out, evidence, rows = Path(out), evidence or Evidence(), []
+    files: dict[str, bytes] = {}
     for name in names or ITEMS:
         made, status = ITEMS[name].make(evidence)
         files |= {f"{name}.{suffix}": content for suffix, content in made.files().items()}

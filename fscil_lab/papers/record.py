@@ -53,8 +53,8 @@ def make_recording(
         models = [f"cifar100/{model}" for model in ABLATION]
         return layer_cka(models, benchmark).save(out / f"{name}.json", command)
     if name in SWEEPS:
-        method, seeds = SWEEPS[name]
-        made = sweep(benchmark, method, {"lambda_moti": LAMBDAS}, "quick", seeds, validate=False)
+        swept, seeds = SWEEPS[name]
+        made = sweep(benchmark, swept, {"lambda_moti": LAMBDAS}, "quick", seeds, validate=False)
         about = {key: made.runs[0].about[key] for key in ("settings", "hardware")}
         return made.save(out / f"{name}.json", **about, command=command)
     method, preset = RECIPES[name]

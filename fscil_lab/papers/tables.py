@@ -87,7 +87,7 @@ def errata(entries: pd.DataFrame, by: str = "method") -> list[str]:
         for note, cells in flawed.groupby("note", sort=False):
             sessions = cells.loc[cells["metric"] == "acc", "session"].astype(int).astype(str)
             where = f"session {', '.join(dict.fromkeys(sessions))}: " if len(sessions) else ""
-            parts.append(where + note.replace(" (see methods.md)", ""))
+            parts.append(where + note.replace("erratum: ", "").replace("erratum (inferred): ", "probably "))
         notes.append(f"{name}, {'; '.join(parts)}.")
     return notes
 

@@ -17,7 +17,7 @@ def diagram(boxes: Mapping[str, Box], arrows: Sequence[str], height: float, capt
     """An arrow is `from > to`, or `from ~ to` for a dashed one that carries weights, not data."""
     figure = Sheet(10.5, height)
     ax = figure.subplots()
-    xs, ys = ([box[axis] for box in boxes.values()] for axis in (0, 1))
+    xs, ys, _, _ = zip(*boxes.values(), strict=True)
     ax.set(xlim=(min(xs) - 0.55, max(xs) + 0.55), ylim=(min(ys) - 0.45, max(ys) + 0.45))
     ax.set_axis_off()
     texts = {}

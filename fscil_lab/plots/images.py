@@ -33,7 +33,7 @@ def show_grid(ax: Axes, images: Tensor, columns: Sequence[str], rows: Sequence[s
     gap = max(1, images.shape[-1] // 32)
     ax.imshow(mosaic(images, gap), extent=(-0.5, width - 0.5, height - 0.5, -0.5))
     style.bare([ax])
-    slanted = {"rotation": 30, "ha": "left"} if max(map(len, columns), default=0) > 12 else {}
+    slanted: dict = {"rotation": 30, "ha": "left"} if max(map(len, columns), default=0) > 12 else {}
     ax.xaxis.tick_top()
     ax.set_xticks(
         range(len(columns)), [style.shorten(name) for name in columns], fontsize=8, **slanted

@@ -47,7 +47,7 @@ class ErrorCurves:
 class PriorView(View):
     @styled
     def __init__(self) -> None:
-        self.figure = Sheet(10.5, 3.7)
+        self.figure = Sheet(10.5, 3.5)
         plane, curves = self.figure.subplots(1, 2, width_ratios=[1, 1.25])
         dots = {"ls": "", "ms": 3, "mew": 0, "alpha": 0.5}
         self.mle, self.bayes = (

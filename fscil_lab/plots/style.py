@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib as mpl
+from cycler import cycler
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
 from fscil_lab import __version__, storage
@@ -74,7 +76,7 @@ def method_colour(name: str) -> str:
 
 
 @cache
-def _settings() -> dict[str, Any]:
+def _settings() -> dict:
     installed = set(font_manager.get_font_names())
     fallbacks = [font for font in (*FALLBACK_FONTS, *FALLBACK_FONTS_ELSEWHERE) if font in installed]
     return {
@@ -85,7 +87,7 @@ def _settings() -> dict[str, Any]:
         "axes.titlesize": 10,
         "axes.spines.top": False,
         "axes.spines.right": False,
-        "axes.prop_cycle": mpl.cycler(color=PALETTE),
+        "axes.prop_cycle": cycler(color=PALETTE),
         "figure.titlesize": 11,
         "figure.facecolor": "white",
         "grid.color": "#e6e6e6",
@@ -119,7 +121,7 @@ class Sheet(Figure):
     """A figure that says what it shows. pyplot does not know of it, so none is ever left open."""
 
     def __init__(self, width: float, height: float) -> None:
-        super().__init__(figsize=(width, height), dpi=100, layout="constrained")
+        super().__init__(figsize=(width, height), dpi=100, layout=ConstrainedLayoutEngine(w_pad=0.09))
         FigureCanvasAgg(self)
         self.about: dict[str, Any] = {}
         """Seeds, settings and sample ids, which `save` stores beside the picture."""

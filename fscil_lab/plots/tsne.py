@@ -21,7 +21,7 @@ class TsneView(View):
         self.figure = figure = Sheet(max(6.5, 2.7 * len(panels)), 3.9)
         axes = figure.subplots(1, len(panels), squeeze=False)[0]
         colours = [COLOURS[index % len(COLOURS)] for index in range(len(first.classes))]
-        marked = {"ls": "", "mec": "black", "mew": 0.7}
+        marked: dict = {"ls": "", "mec": "black", "mew": 0.7}
         self.panels = []
         for ax in axes:
             clouds = [

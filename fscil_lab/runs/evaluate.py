@@ -87,7 +87,7 @@ def named_features(
 ) -> dict[str, tuple[Source, Features]]:
     """One model or several, each opened and with its features, under its given or its own name."""
     if isinstance(models, Mapping):
-        pairs = list(models.items())
+        pairs: list = list(models.items())
     else:
         pairs = [("", m) for m in (models if isinstance(models, list | tuple) else [models])]
     if not pairs:
@@ -115,7 +115,8 @@ def learner_for(source: Source, features: Features, head: HeadLike) -> Learner:
             runtime = Runtime.pick(features.device, "float32")
         trainer = Trainer(runtime, source.about["seed"])
         return source.method.learner(source.network(), features, trainer)
-    return FrozenLearner(features, as_head(head or "ncm"))
+    own = source.settings["head"] if isinstance(source, Run) else "ncm"
+    return FrozenLearner(features, as_head(head or own))
 
 
 def evaluate(
@@ -132,11 +133,13 @@ def evaluate(
     Args:
         source: a run or its folder, a recording or its name, an encoder or its file, or features.
         benchmark: needed for an encoder. A run or a recording has its own.
-        head: by default class means, unless the run's method has its own.
+        head: by default class means; for a run, the head and mirroring of its stored result.
         draws: how often to redraw the shots, for a mean and an interval.
         mirror: average each feature with that of the mirrored image.
     """
     head = None if head is None else as_head(head)
     source = source if isinstance(source, Features) else open_model(source)
+    if head is None and isinstance(source, Run):
+        mirror = mirror or source.settings["mirror"]
     features = features_of(source, benchmark, mirror, device)
     return run_sessions(learner_for(source, features, head), features, draws)

@@ -108,7 +108,7 @@ def _describe_object(thing: Any, seen: set[int]) -> Iterator[str]:
 
 
 # Presets are left out, as the settings that they produce are in the identity already.
-PRESET_HOOKS = ("published", "shortened", "resolve")
+PRESET_HOOKS = ("published", "shortened", "tuned", "resolve")
 DUNDERS = ("__init__", "__call__")
 MACHINERY = ("__", "_abc_", "model_")
 

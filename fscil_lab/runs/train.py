@@ -156,7 +156,7 @@ def _train_into(folder: Path, plan: Plan, runtime: Runtime, watcher: Watcher) ->
         classes=benchmark.classes[: benchmark.protocol.base],
         pictures=np.unique(benchmark.images.digests(benchmark.base)),
     )
-    features = Features(encoder, benchmark, device=runtime.device)
+    features = Features(encoder, benchmark, method.mirror, runtime.device)
     result = run_sessions(method.learner(network, features, trainer), features)
 
     encoder.save(folder / files.ENCODER)

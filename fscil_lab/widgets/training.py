@@ -55,12 +55,12 @@ class TrainingPanel(Picture):
         self.button = w.Button(description="Stop")
         self.button.on_click(lambda _: self.stop() if self.running else self.start())
         super().__init__(row(self.button, self.bar, self.heading))
-        self._thread: threading.Thread | None = None
+        self._ended = threading.Event()
         self.start()
 
     @property
     def running(self) -> bool:
-        return self._thread is not None and not self._ended.is_set()
+        return not self._ended.is_set()
 
     def start(self) -> None:
         """Start, or resume from the checkpoint. A panel that is still training is stopped first."""
@@ -73,8 +73,7 @@ class TrainingPanel(Picture):
         self._error: BaseException | None = None
         self.button.description = "Stop"
         self.say("Preparing the images…")
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._work, daemon=True).start()
 
     def stop(self) -> None:
         self._watcher.stop.set()

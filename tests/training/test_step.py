@@ -2,11 +2,12 @@
 
 import pytest
 import torch
-from helpers import same_weights
+from helpers import same_weights, unit
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fscil_lab as fl
 from fscil_lab import devices
+from fscil_lab.encoders.folding import Conv3x3
 from fscil_lab.runs.stages import build_network
 from fscil_lab.training import muon, step
 from fscil_lab.training.feed import Feed
@@ -125,6 +126,18 @@ def test_graphed_step_matches_eager_on_cuda(leaves, compiled):
         return fit(network, feed, Runtime(feed.device, torch.float32, **how)).values
 
     assert losses(compile=compiled) == pytest.approx(losses(compile=False, graph=False), abs=0.05)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "fold"), [(3, 16, 8), (16, 16, 4), (32, 32, 2)])
+def test_folded_convolution_is_the_same_convolution(inputs, outputs, fold):
+    layer = Conv3x3(inputs, outputs).double()
+    x = unit(2, inputs, 5, 16).contiguous(memory_format=torch.channels_last).requires_grad_()
+    plain, folded = torch.nn.functional.conv2d(x, layer.weight, padding=1), layer.folded(x)
+    torch.testing.assert_close(folded, plain)
+    gradients = [torch.autograd.grad(y.square().sum(), [x, layer.weight]) for y in (folded, plain)]
+    torch.testing.assert_close(*gradients)
+    assert (layer.fold, list(layer.state_dict())) == (fold, ["weight"])
+    assert folded.is_contiguous(memory_format=torch.channels_last)
 
 
 def test_sgd_is_nesterov_with_decay_and_two_rates(leaves):

@@ -1,0 +1,155 @@
+"""Everything that needs a GPU, most valuable first, in resumable turns of under ten minutes.
+
+Usage: python benchmarks/gpu.py [--data DIR] [--plantvillage FOLDER] [--runs DIR] [--minutes N]
+
+Repeat the command until it prints "All done"; until then it exits with status 3. Each step leaves
+its report in the runs folder. `--rehearse` goes through all of it on any machine, at smoke size.
+"""
+
+import argparse
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import choose
+
+import fscil_lab as fl
+from fscil_lab import storage
+from fscil_lab.papers.items import PROJECTED, SWITCHED
+from fscil_lab.papers.record import ABLATION, LAMBDAS
+from fscil_lab.runs.stages import build_network
+from fscil_lab.training.control import ProgressBar, Stopped
+from fscil_lab.training.runtime import Runtime
+from fscil_lab.training.trainer import Trainer
+
+
+class Steps:
+    """Each public method is a step, in order, and returns its report."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments, self.watcher = arguments, ProgressBar()
+        self.cifar = fl.benchmark("name:cifar100", data=arguments.data)
+
+    def _preset(self, name: str) -> str:
+        return "smoke" if self.arguments.rehearse else name
+
+    def _sweep(self, methods, grid=None, preset="paper", seeds=1, benchmark=None):
+        how = {"out": self.arguments.runs, "validate": False, "progress": self.watcher}
+        made = fl.sweep(benchmark or self.cifar, methods, grid, self._preset(preset), seeds, **how)
+        if made.failures:
+            sys.exit("\n".join(made.failures))
+        return made
+
+    def eager_against_graphed(self) -> str:
+        """The same three epochs three ways. Their losses should agree closely."""
+        method = fl.MoTiC(epochs=3).resolve(self._preset("paper"), "cifar100")
+        benchmark, lines = self.cifar.subset(method.train_images), []
+        ways = {
+            "eager": (False, False),
+            "graphed": (False, True),
+            "compiled, graphed": (True, True),
+        }
+        for name, (compiled, graphed) in ways.items():
+            runtime = replace(
+                Runtime.pick(), compile=compiled and not self.arguments.rehearse, graph=graphed
+            )
+            network = build_network(method, benchmark, 0, None)
+            log = Trainer(runtime, 0, self.watcher).fit(
+                network, method, benchmark, benchmark.base, name
+            )
+            lines.append(f"{name} on {runtime}: {log.seconds:.1f} s with set-up, {log.latest()}")
+        return "\n".join(lines)
+
+    def step_time(self) -> str:
+        return self._time("train-step")
+
+    def _time(self, name: str) -> str:
+        name = "start-import" if self.arguments.rehearse else name
+        return subprocess.check_output(
+            [sys.executable, Path(__file__).with_name("run.py"), name], text=True
+        )
+
+    def recordings(self) -> str:
+        names = list(ABLATION)[::-1]  # motic first
+        runs = self._sweep([ABLATION[name] for name in names]).runs
+        commands = [
+            f'fscil-lab record cifar100/{name} --out data --encoder "{run.folder}"'
+            for name, run in zip(names, runs, strict=True)
+        ]
+        return "\n".join([*map(repr, runs), *commands, "fscil-lab record cifar100/cka --out data"])
+
+    def lambda_moti(self) -> str:
+        return repr(self._sweep("motic", {"lambda_moti": LAMBDAS}))
+
+    def table_4(self) -> str:
+        return repr(self._sweep(SWITCHED + PROJECTED))
+
+    def plantvillage(self) -> str | None:
+        if not self.arguments.plantvillage:
+            return None
+        sample = fl.benchmark(self.arguments.plantvillage, base=19, ways=5, shots=5)
+        return repr(self._sweep(["baseline", "ssfe", "motic"], seeds=3, benchmark=sample))
+
+    def step_time_84(self) -> str:
+        return self._time("train-step-motic-84")
+
+    def step_time_224(self) -> str:
+        return self._time("train-step-ssfe-224")
+
+    def choose_presets(self) -> str:
+        if self.arguments.rehearse:
+            choose.CANDIDATES = {"rehearsal": {"epochs": 0}}
+        full, runs = not self.arguments.rehearse, self.arguments.runs / "validation"
+        return repr(choose.compare(full, self.arguments.data, runs, self.watcher))
+
+    def fast(self) -> str:
+        return self._with_both_heads("fast")
+
+    def best(self) -> str:
+        return self._with_both_heads("best")
+
+    def _with_both_heads(self, preset: str) -> str:
+        made = self._sweep("motic", preset=preset, seeds=3)
+        plain = fl.compare([fl.evaluate(run, head="ncm") for run in made.runs])
+        return "\n".join(map(repr, [made, *made.runs, plain]))
+
+    def rivals(self) -> str:
+        return repr(
+            self._sweep(["closer", "cec", "sppr", "finetune", "pass", "fact", "savc", "joint"])
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data")
+    parser.add_argument("--plantvillage", help="a folder of 34 of its classes")
+    parser.add_argument("--runs", type=Path, default=Path("runs"))
+    parser.add_argument("--minutes", type=float, default=8)
+    parser.add_argument("--rehearse", action="store_true")
+    arguments = parser.parse_args()
+    arguments.runs /= "rehearsal" if arguments.rehearse else ""
+
+    steps = Steps(arguments)
+    alarm = threading.Timer(60 * arguments.minutes, steps.watcher.stop.set)
+    alarm.daemon = True
+    alarm.start()
+    try:
+        for name in (name for name in vars(Steps) if not name.startswith("_")):
+            path = arguments.runs / f"report-{name}.txt"
+            if not path.exists():
+                if steps.watcher.stop.is_set():
+                    raise Stopped
+                report = getattr(steps, name)()
+                print(f"== {name}\n{report or 'Left out: its data was not given.'}", flush=True)
+                if report:
+                    storage.write_bytes(path, report.encode())
+    except Stopped:
+        print(f"Time is up, in {name}. Repeat the command to go on.")
+        sys.exit(3)
+    print("All done.")
+
+
+if __name__ == "__main__":
+    main()

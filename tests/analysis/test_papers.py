@@ -1,0 +1,117 @@
+import csv
+import json
+import shutil
+import subprocess
+
+import pytest
+from helpers import cli
+
+import fscil_lab as fl
+from fscil_lab import papers
+from fscil_lab.evaluation import published
+
+NAMES = [f"motic_fig{n}" for n in range(1, 8)] + [f"motic_table{n}" for n in range(1, 5)]
+NAMES += [f"ssfe_fig{n}" for n in range(1, 4)] + [f"ssfe_table{n}" for n in range(1, 11)]
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("offline")
+    assert cli("figures", "--out", "all", "--data", "none", cwd=folder).returncode == 0
+    return folder / "all"
+
+
+def test_every_item_is_written_and_says_what_it_is(exported):
+    for name in NAMES:
+        for suffix in ("csv", "tex") if "table" in name else ("png", "pdf", "json"):
+            assert (exported / f"{name}.{suffix}").stat().st_size > 50
+    evidence = {
+        row["item"]: row["evidence"]
+        for row in json.loads((exported / "index.json").read_text())["items"]
+    }
+    chosen = [
+        evidence[name] for name in ("motic_fig5", "motic_fig6", "motic_table3", "ssfe_table3")
+    ]
+    assert chosen == ["drawn on leaves", "measured", "measured and quoted", "quoted"]
+    about = json.loads((exported / "motic_fig6.json").read_text())
+    assert (about["seed"], len(about["samples"])) == (0, 400)
+
+
+def test_tables_hold_every_printed_number(exported):
+    assert len(published.entries()) == 950
+    for (paper, number), entries in published.entries().groupby(["paper", "table"]):
+        with (exported / f"{paper}_table{number}.csv").open(encoding="utf-8-sig") as file:
+            rows = [row for row in csv.DictReader(file) if row["source"].startswith("quoted")]
+        cells = [
+            float(cell) for row in rows for cell in row.values() if cell.replace(".", "").isdigit()
+        ]
+        assert sorted(cells) == pytest.approx(sorted(entries["value"]))
+    assert "68.88" in (exported / "motic_table3.tex").read_text()
+
+
+def compiles(folder, body):
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    document = preamble + body + r"\end{document}"
+    (folder / "all.tex").write_text(document, "utf-8")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "all.tex"],
+        cwd=folder,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+    )
+    return done.returncode == 0
+
+
+def test_latex_compiles(exported):
+    tables = [rf"\input{{{name}}}\clearpage" for name in NAMES if "table" in name]
+    figures = [rf"\includegraphics[width=9cm]{{{name}.pdf}}\par" for name in NAMES if "fig" in name]
+    assert compiles(exported, "\n".join(tables + figures))
+
+
+def test_edited_output_is_not_overwritten(tmp_path):
+    for _ in range(2):
+        papers.export(tmp_path, names=["ssfe_table9"])
+    (tmp_path / "ssfe_table9.tex").write_text("my edit")
+    with pytest.raises(fl.FscilError, match=r"ssfe_table9\.tex"):
+        papers.export(tmp_path, names=["ssfe_table9"])
+    assert (tmp_path / "ssfe_table9.tex").read_text() == "my edit"
+
+
+def test_dry_run_lists_runs_missing_data_and_time(tmp_path):
+    done = cli(
+        "reproduce", "ssfe_table9", "--dry-run", "--preset", "quick", "--data", "none", cwd=tmp_path
+    )
+    assert done.stdout.count("no data") == 2
+    assert "spMohanty" in done.stdout
+    assert "hours" in done.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_estimate_grows_with_the_preset(tmp_path):
+    quick, paper = (
+        papers.plan("motic_table3", tmp_path, p, data=tmp_path)["hours"].sum()
+        for p in ("quick", "paper")
+    )
+    assert paper > 100 * quick > 0
+
+
+def test_reproduced_runs_reach_the_tables_and_figures(cifar_dir, tmp_path):
+    options = {"runs": tmp_path, "preset": "smoke", "seeds": 2, "data": cifar_dir}
+    assert set(papers.reproduce("motic_table3", **options, progress=False)["state"]) == {"done"}
+    assert papers.plan("motic_table3", **options)["hours"].sum() == 0
+    cifar = fl.benchmark("cifar100", data=cifar_dir)
+    fl.sweep(cifar, "motic", {"lambda_moti": [3]}, "smoke", out=tmp_path / "more", progress=False)
+
+    evidence = papers.Evidence(tmp_path, cifar_dir)
+    table = papers.make("motic_table3", evidence)
+    assert table["source"].str.startswith("ours").sum() == 2 + 3
+    assert any(
+        "mean of 2 runs" in note and "not a published split (subset" in note for note in table.notes
+    )
+    assert (
+        len(papers.make("motic_fig4", evidence).about["sweeps"])
+        == len(fl.analysis.recorded_sweeps()) + 1
+    )
+    assert "CIFAR-100" in papers.make("motic_fig5", evidence).about["caption"]

@@ -1,0 +1,67 @@
+"""JupyterLab as `fscil-lab lab` starts it, and a real browser on it."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@contextmanager
+def jupyterlab(command, folder, **environment):
+    """Yields the address, with its token."""
+    private = Path(f"{folder} settings")
+    folders = {name: str(private / name) for name in ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR")}
+    options = [
+        "--no-browser",
+        "--ip=127.0.0.1",
+        "--port=0",
+        "--allow-root",
+        "--LabApp.news_url=None",
+    ]
+    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    with subprocess.Popen(
+        [*command, "lab", folder, *options], env=os.environ | folders | environment
+    ) as server:
+        try:
+            while not (files := [f for f in private.glob("*/jpserver-*.json") if f.stat().st_size]):
+                assert server.poll() is None, "JupyterLab did not start"
+                time.sleep(0.1)
+            about = json.loads(files[0].read_text())
+            yield f"http://127.0.0.1:{about['port']}/{{}}?reset&token={about['token']}"
+        finally:
+            server.terminate()
+
+
+@contextmanager
+def chromium():
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if program is None:
+        pytest.skip("needs Chromium on the PATH")
+    playwright.expect.set_options(timeout=120_000)
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program, args=OFFLINE)
+        page = browser.new_page(viewport={"width": 1400, "height": 1500})
+        page.set_default_timeout(120_000)
+        yield page
+        browser.close()
+
+
+def run_all(page, address, notebook):
+    page.goto(address.format(f"lab/tree/{notebook}"))
+    page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+
+
+def to_the_top(page):
+    """Run All jumps to the last cell."""
+    page.locator(".jp-WindowedPanel-outer").evaluate("panel => panel.scrollTo(0, 0)")

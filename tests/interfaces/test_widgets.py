@@ -1,0 +1,152 @@
+import threading
+from datetime import datetime
+
+import ipywidgets as w
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from helpers import picture, same_weights
+
+import fscil_lab as fl
+from fscil_lab import analysis, widgets
+from fscil_lab.training import loop
+from fscil_lab.training.control import Stopped
+from fscil_lab.widgets.panel import Panel, slider
+
+PANELS = {
+    "stepper": lambda: widgets.Stepper(["cifar100/motic", "cifar100/ce"], heads=["ncm", "bayes"]),
+    "prior": widgets.prior_playground,
+    "real prior": widgets.real_prior,
+    "confusions": lambda: widgets.confusions(
+        [fl.evaluate("leaves/ce"), fl.evaluate("leaves/motic")]
+    ),
+    "cam": lambda: widgets.cam(analysis.explainers(["leaves/ce", "leaves/motic"])),
+    "tsne": lambda: widgets.tsne("leaves/ce", benchmark=fl.benchmark("leaves", sessions=1)),
+    "cka": lambda: widgets.cka(analysis.layer_cka()),
+}
+
+
+def settings(control):
+    if isinstance(control, w.Dropdown):
+        return "index", range(len(control.options))
+    return "value", [True, False] if isinstance(control, w.Checkbox) else [control.min, control.max]
+
+
+@pytest.mark.parametrize("name", PANELS)
+def test_every_control_to_both_ends_and_through_every_option(name):
+    style, panel = dict(mpl.rcParams), PANELS[name]()
+    for key, control in panel.controls.items():
+        (trait, values), pictures = settings(control), set()
+        for value in values:
+            setattr(control, trait, value)
+            pictures.add(bytes(panel.image.value))
+            assert not panel.message.value
+        assert len(pictures) >= len(values) - (key == "target"), (
+            key
+        )  # "its own class" is one of them
+    assert "image/png" in panel._repr_mimebundle_()
+    assert dict(mpl.rcParams) == style
+
+
+def test_fifty_moves_leave_one_picture_and_no_figure():
+    panel = widgets.Stepper("cifar100/motic", session=0)
+    first, children, artists = (
+        bytes(panel.image.value),
+        panel.children,
+        len(panel.view.figure.findobj()),
+    )
+    for move in range(1, 55):
+        panel.play.value = move % 9
+    assert (bytes(panel.image.value), panel.children) == (first, children)
+    assert (len(panel.view.figure.findobj()), plt.get_fignums()) == (artists, [])
+
+
+def test_stepper_shows_what_evaluate_gives():
+    panel, features = widgets.Stepper("cifar100/motic"), fl.features_of("cifar100/motic")
+    expected = fl.evaluate(features, draws=4)
+    assert panel.result.sessions == expected.sessions
+    panel.controls["draw"].value = 3
+    assert panel.result.sessions == expected.draws[3]
+    assert "not a published split" in panel.view.figure.about["caption"]
+
+
+def test_after_five_runs_of_a_cell_one_move_draws_once():
+    drawn = []
+    for _ in range(5):
+        panel = Panel(lambda x: drawn.append(x) or b"png", x=slider("x", 0, 9, 0))
+    drawn.clear()
+    panel.controls["x"].value = 4
+    assert drawn == [4]
+
+
+def test_error_in_a_callback_shows_and_raises():
+    panel = Panel(lambda x: bytes(int(1 / (x - 1)) + 5), x=slider("x", 0, 9, 0))
+    with pytest.raises(ZeroDivisionError):
+        panel.controls["x"].value = 1
+    assert "ZeroDivisionError" in panel.message.value
+    panel.controls["x"].value = 2
+    assert not panel.message.value
+
+
+def test_training_panel_stops_and_resumes(leaves, tmp_path, monkeypatch):
+    stepping, clicked, extend = threading.Event(), threading.Event(), loop.Log.extend
+    monkeypatch.setattr(loop, "REPORT_SECONDS", 0)
+    monkeypatch.setattr(
+        loop.Log, "extend", lambda *a: (stepping.set(), clicked.wait(60), extend(*a))
+    )
+    panel = widgets.train(leaves, "motic", "smoke", out=tmp_path)
+    assert stepping.wait(60)
+    panel.button.click()
+    clicked.set()
+    with pytest.raises(Stopped):
+        panel.wait()
+    assert (panel.button.description, bool(panel.image.value)) == ("Resume", True)
+    panel.button.click()
+    assert same_weights(
+        panel.wait().encoder, fl.train(leaves, "motic", "smoke", progress=False).encoder
+    )
+    assert (panel.bar.value, panel.button.disabled) == (1, True)
+
+
+def test_training_error_reaches_the_panel_and_the_next_cell(leaves):
+    panel = widgets.train(leaves, "moco", "smoke")
+    with pytest.raises(fl.FscilError, match="Unknown method"):
+        panel.wait()
+    assert "Unknown method" in panel.message.value
+
+
+def test_teach_panel(photos, tmp_path):
+    def upload(control, *images):
+        for index, image in enumerate(images):
+            image.save(tmp_path / f"{index}.png")
+        files = [
+            {"name": f"{i}.png", "content": memoryview((tmp_path / f"{i}.png").read_bytes())}
+            for i in range(len(images))
+        ]
+        control.value = tuple(
+            file | {"type": "", "size": 0, "last_modified": datetime.now()} for file in files
+        )
+
+    model = fl.Classifier("leaves/motic")
+    panel = widgets.Teach(model, path=tmp_path / "m.fscil")
+    assert panel.buttons["Save"].disabled
+    panel.buttons["Learn"].click()
+    assert "Upload some photos" in panel.message.value
+    panel.folder.value = str(photos)
+    panel.buttons["Learn"].click()
+    panel.name.value = "<b>x</b>"
+    upload(panel.shots, picture(8, 0), picture(8, 1))
+    panel.buttons["Learn"].click()
+    assert (len(model.classes), model.classes["<b>x</b>"], panel.shots.value) == (7, 2, ())
+
+    upload(panel.trials, picture(8, 2), picture(0, 50))
+    first = np.frombuffer(panel.image.value, np.uint8)
+    assert (panel.answer.label, panel.truth.value) == ("<b>x</b>", "<b>x</b>")
+    panel.photo.index = 1
+    assert not np.array_equal(first, np.frombuffer(panel.image.value, np.uint8))
+    panel.truth.value = "<b>x</b>"
+    panel.buttons["Correct"].click()
+    assert "&lt;b&gt;x&lt;/b&gt;" in panel.message.value
+    panel.buttons["Save"].click()
+    assert fl.Classifier.load(tmp_path / "m.fscil").classes["<b>x</b>"] == 3
