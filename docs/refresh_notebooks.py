@@ -22,10 +22,10 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def smaller(encoded: str) -> str:
-    picture, buffer = Image.open(io.BytesIO(base64.b64decode(encoded))), io.BytesIO()
-    picture.convert("RGB").quantize(255, Image.Quantize.FASTOCTREE).save(
-        buffer, "png", optimize=True
-    )
+    """Down to a palette: a quick one suits plots, and photos need a fitted one."""
+    picture, buffer = Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGB"), io.BytesIO()
+    how = Image.Quantize.FASTOCTREE if picture.getcolors(5000) else Image.Quantize.MEDIANCUT
+    picture.quantize(256, how, kmeans=2).save(buffer, "png", optimize=True)
     return base64.b64encode(buffer.getvalue()).decode()
 
 

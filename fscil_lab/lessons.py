@@ -48,20 +48,25 @@ def output(name: str) -> Path:
     return Path(os.environ.get("FSCIL_LAB_OUTPUT", ""), name)
 
 
+class Verdict(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> str:
     """Marks an exercise. Numbers and arrays may differ by a relative `tolerance`."""
     import numpy as np
 
     if answer is None:
-        return "Not answered yet."
+        return Verdict("Not answered yet.")
     given, wanted = np.asarray(answer), np.asarray(expected)
     if given.shape != wanted.shape:
-        return f"Not yet: the answer should have the shape {wanted.shape}, not {given.shape}."
+        return Verdict(f"Not yet: its shape should be {wanted.shape}, not {given.shape}.")
     numeric = given.dtype.kind in "iuf" and wanted.dtype.kind in "iuf"
     right = (
         np.allclose(given, wanted, tolerance, 1e-6) if numeric else np.array_equal(given, wanted)
     )
-    return "Right." if right else "Not yet. Try again, or unfold the solution."
+    return Verdict("Right." if right else "Not yet. Try again, or unfold the solution.")
 
 
 def demo_photos(folder: PathLike) -> Path:

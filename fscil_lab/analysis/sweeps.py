@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_RUNS = 10_000
-REPORTED = ("last", "average", "base", "new")
+COLUMNS = {"validation": "Validation", "first": "Session 0", "last": "Last", "average": "Average"}
+COLUMNS |= {"base": "Base", "new": "New"}
 MethodLike = Method | type[Method] | str
 
 
@@ -78,10 +79,8 @@ class Sweep:
                 **group[0]["point"],
                 "runs": len(by_seed(group, "last")),
             }
-            scores = {
-                key: np.array([*by_seed(group, key).values()]) for key in ("validation", *REPORTED)
-            }
-            row |= {key.capitalize(): plus_minus(v) if len(v) else "" for key, v in scores.items()}
+            scores = {key: np.array([*by_seed(group, key).values()]) for key in COLUMNS}
+            row |= {COLUMNS[key]: plus_minus(v) if len(v) else "" for key, v in scores.items()}
             paired = [
                 last - first[seed] for seed, last in by_seed(group, "last").items() if seed in first
             ]

@@ -15,6 +15,19 @@ Results = Iterable[Any] | Mapping[str, Any]
 """Results or runs; a mapping names them."""
 
 
+class Scales:
+    """Numbers each distinct scale of our rows, so that a table's notes can spell them out."""
+
+    def __init__(self) -> None:
+        self.marks: dict[str, str] = {}
+
+    def mark(self, scale: str) -> str:
+        return self.marks.setdefault(scale, f"ours ({len(self.marks) + 1})")
+
+    def notes(self) -> list[str]:
+        return [f"{mark.capitalize()}: {scale}." for scale, mark in self.marks.items()]
+
+
 def named_results(results: Results) -> list[tuple[str, Result]]:
     pairs = results.items() if isinstance(results, Mapping) else [("", r) for r in results]
     resolved: list = [(name, getattr(item, "result", item)) for name, item in pairs]
@@ -31,24 +44,24 @@ def compare(results: Results, quoted: Sequence[str] = ()) -> Table:
     for name, result in named_results(results):
         groups.setdefault((result.setup.split, result.setup.pretraining), []).append((name, result))
 
-    rows, notes = [], []
+    rows, notes, scales = [], [], Scales()
     for number, members in enumerate(groups.values(), 1):
         first = members[0][1]
-        ours = [_row(name, result, first) for name, result in members]
+        ours = [_row(name, result, first, scales) for name, result in members]
         ours.sort(key=lambda row: -row["Last"])
         rows += [{"group": number} | row for row in ours + _quoted_rows(first, quoted)]
         notes.append(
             f"Group {number}: {first.setup.data}, {first.protocol}, {first.setup.standing}."
         )
     caption = "Accuracy in percent. Base, New and Harmonic are the last session's."
-    return Table(rows).dropna(axis=1, how="all").captioned(caption, *notes)
+    return Table(rows).dropna(axis=1, how="all").captioned(caption, *notes, *scales.notes())
 
 
-def _row(name: str, result: Result, first: Result) -> dict[str, Any]:
+def _row(name: str, result: Result, first: Result, scales: Scales) -> dict[str, Any]:
     setup, summary = result.setup, result.summary()
     row = {
         "model": name,
-        "source": f"ours: {setup.scale}" if setup.scale else "ours",
+        "source": scales.mark(setup.scale or "not trained by us"),
         "backbone": setup.backbone,
         "pretraining": setup.pretraining,
         "head": setup.head + " + mirror" * setup.mirror,

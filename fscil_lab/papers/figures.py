@@ -4,6 +4,7 @@ from fscil_lab import analysis, plots
 from fscil_lab.analysis.sweeps import Sweep, describe_scale, measure
 from fscil_lab.data import registry
 from fscil_lab.evaluation import published
+from fscil_lab.evaluation.compare import Scales
 from fscil_lab.features.features import Features
 from fscil_lab.features.recordings import Recording, recording
 from fscil_lab.papers.evidence import Evidence, grouped
@@ -22,7 +23,7 @@ Drawn = tuple[Sheet, str]
 
 @styled
 def comparison(evidence: Evidence) -> Drawn:
-    figure, scales, keys = Sheet(12, 4.8), [], {}
+    figure, scales, keys = Sheet(12, 4.8), Scales(), {}
     for ax, number in zip(figure.subplots(1, 3), (3, 2, 1), strict=True):
         entries = published.entries(paper="motic", table=number)
         unusable = set(entries[entries["note"].str.contains("do not use")]["method"])
@@ -34,14 +35,10 @@ def comparison(evidence: Evidence) -> Drawn:
             else:
                 (keys["other methods, quoted"],) = ax.plot(curve, color="#cccccc", lw=0.8, zorder=1)
         for ours in our_rows(evidence, "motic", number):
-            scales.append(ours.scale)
-            mark = list(dict.fromkeys(scales)).index(ours.scale) + 1
-            look = {
-                "color": style.method_colour(ours.name),
-                "lw": 2,
-                "marker": style.MARKERS[mark % 10],
-            }
-            (keys[f"{ours.name}, ours ({mark})"],) = ax.plot(ours.curve, **look)
+            mark = scales.mark(ours.scale)
+            marker = style.MARKERS[len(scales.marks) % len(style.MARKERS)]
+            look = {"color": style.method_colour(ours.name), "lw": 2, "marker": marker}
+            (keys[f"{ours.name}, {mark}"],) = ax.plot(ours.curve, **look)
         session_axes(ax, curves.shape[1] - 1, top=None)
         ax.set_title(title("motic", number).replace(", ", "\n", 1), fontsize=9)
     ordered = sorted(keys, key=lambda label: ("ours" not in label, label))
@@ -51,7 +48,7 @@ def comparison(evidence: Evidence) -> Drawn:
     figure.caption(
         "Quoted from MoTiC's Tables 1-3 as printed. CLOSER is left out on CIFAR-100, where its row "
         "repeats miniImageNet's; CEC's session 1 there is a misprint.",
-        *(f"Ours ({i}): {scale}." for i, scale in enumerate(dict.fromkeys(scales), 1)),
+        *scales.notes(),
     )
     return figure, f"{MEASURED} and quoted"
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fscil_lab.data.registry import DATASETS
 from fscil_lab.evaluation import published
+from fscil_lab.evaluation.compare import Scales
 from fscil_lab.evaluation.result import Result
 from fscil_lab.features.recordings import recording
 from fscil_lab.papers.evidence import SWITCHES, Evidence, grouped
@@ -65,18 +66,18 @@ def recorded(names: Sequence[str]) -> list[Ours]:
 
 
 class Rows:
-    """Gathers a table's rows, and letters each distinct scale of ours for the notes."""
+    """Gathers a table's rows, and the scales of ours."""
 
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []
-        self.scales: dict[str, str] = {}
+        self.scales = Scales()
 
     def source(self, ours: Ours) -> str:
-        return self.scales.setdefault(ours.scale, f"ours ({len(self.scales) + 1})")
+        return self.scales.mark(ours.scale)
 
     def table(self, caption: str, errata: Sequence[str]) -> Table:
-        scales = [f"{mark.capitalize()}: {scale}." for scale, mark in self.scales.items()]
-        return Table(self.rows).captioned(caption, *scales or ["No run of ours yet."], *errata)
+        ours = self.scales.notes() or ["No run of ours yet."]
+        return Table(self.rows).captioned(caption, *ours, *errata)
 
 
 def errata(entries: pd.DataFrame, by: str = "method") -> list[str]:
@@ -87,7 +88,9 @@ def errata(entries: pd.DataFrame, by: str = "method") -> list[str]:
         for note, cells in flawed.groupby("note", sort=False):
             sessions = cells.loc[cells["metric"] == "acc", "session"].astype(int).astype(str)
             where = f"session {', '.join(dict.fromkeys(sessions))}: " if len(sessions) else ""
-            parts.append(where + note.replace("erratum: ", "").replace("erratum (inferred): ", "probably "))
+            parts.append(
+                where + note.replace("erratum: ", "").replace("erratum (inferred): ", "probably ")
+            )
         notes.append(f"{name}, {'; '.join(parts)}.")
     return notes
 

@@ -1,6 +1,5 @@
 """MoTiC's Eqs 5-7 as pictures: the error of a few-shot mean, with and without a prior."""
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
@@ -101,8 +100,8 @@ class RealPriorView(View):
         self.errors, self.figure, benchmark = errors, Sheet(8, 3.7), errors.features.benchmark
         plain = errors.at(errors.base_distance)
         limits = (
-            10 ** np.floor(np.log10(plain.mle_formula.min() / 2)),
-            10 ** np.ceil(np.log10(plain.mle.max())),
+            plain.mle_formula.min() / 2,
+            plain.mle.max() * 2,
         )
         self.curves = ErrorCurves(self.figure.subplots(), "measured", limits)
         history = errors.features.encoder.history

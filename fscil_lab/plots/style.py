@@ -85,6 +85,7 @@ def _settings() -> dict:
         "text.parse_math": False,  # a class may be called $x$
         "text.usetex": False,
         "axes.titlesize": 10,
+        "axes.titley": 1.0,  # placed by hand, or a title that a View hides would lose its place
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.prop_cycle": cycler(color=PALETTE),
@@ -121,8 +122,11 @@ class Sheet(Figure):
     """A figure that says what it shows. pyplot does not know of it, so none is ever left open."""
 
     def __init__(self, width: float, height: float) -> None:
-        super().__init__(figsize=(width, height), dpi=100, layout=ConstrainedLayoutEngine(w_pad=0.09))
+        super().__init__(
+            figsize=(width, height), dpi=100, layout=ConstrainedLayoutEngine(w_pad=0.09)
+        )
         FigureCanvasAgg(self)
+        self._caption: Text | None = None
         self.about: dict[str, Any] = {}
         """Seeds, settings and sample ids, which `save` stores beside the picture."""
 
@@ -131,7 +135,10 @@ class Sheet(Figure):
         self.about["caption"] = " ".join(lines)
         columns = int(self.get_figwidth() * 17.5)
         text = "\n".join(textwrap.fill(line, columns) for line in lines)
-        return self.supxlabel(text, fontsize=7, color="#444444", x=0.008, ha="left")
+        if self._caption is None:
+            self._caption = self.supxlabel("", fontsize=7, color="#444444", x=0.008, ha="left")
+        self._caption.set_text(text)
+        return self._caption
 
     @styled
     def draw(self, renderer: Any) -> None:  # ticks and their labels are made only now

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -64,7 +65,7 @@ def _on_cluster(
     pending: dict[Path, Plan], watcher: Watcher, device: str | None, scheduler: str
 ) -> Iterator[tuple[Path, Failure]]:
     try:
-        from distributed import Client, wait
+        from distributed import Client
     except ImportError:
         raise FscilError(
             "A scheduler needs Dask: install fscil-lab with its `cluster` extra."
@@ -89,11 +90,8 @@ def _on_cluster(
         while folders:
             if watcher.stop.is_set():
                 raise Stopped("Stopped. Finished runs are kept; run it again for the others.")
-            try:
-                done = wait(list(folders), timeout=0.5, return_when="FIRST_COMPLETED").done
-            except TimeoutError:
-                continue
-            for future in done:
+            time.sleep(0.2)
+            for future in [future for future in folders if future.done()]:
                 folder = folders.pop(future)
                 try:
                     contents = future.result()

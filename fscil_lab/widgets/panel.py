@@ -2,8 +2,7 @@
 
 import base64
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
@@ -65,35 +64,20 @@ class Panel(Picture):
     """Calls `draw(**values)` for a PNG whenever one of the named `controls` moves."""
 
     def __init__(
-        self, draw: Callable[..., bytes], layout: Sequence[w.Widget] = (), **controls: w.Widget
+        self, draw: Callable[..., bytes], layout: Sequence[w.Widget] = (), /, **controls: w.Widget
     ) -> None:
         super().__init__(*(layout or [row(*controls.values())]))
-        self.draw, self.controls, self._held = draw, controls, False
+        self.draw, self.controls = draw, controls
         for control in controls.values():
             control.observe(self.refresh, "value")
         self.refresh()
 
     def refresh(self, change: object = None) -> None:
-        if not self._held:
-            with DRAWING, self.reporting():
-                self.image.value = self.draw(**{k: c.value for k, c in self.controls.items()})
-
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
-        """Show an error in the panel, and raise it too, so that a test or a cell sees it."""
+        """An error is shown in the panel, and raised too, so that a test or a cell sees it."""
         self.say("")
         try:
-            yield
+            with DRAWING:
+                self.image.value = self.draw(**{k: c.value for k, c in self.controls.items()})
         except Exception as error:
             self.show_error(error)
             raise
-
-    @contextmanager
-    def one_redraw(self) -> Iterator[None]:
-        """Change several controls, and draw once at the end."""
-        held, self._held = self._held, True
-        try:
-            yield
-        finally:
-            self._held = held
-        self.refresh()

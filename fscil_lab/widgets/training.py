@@ -1,8 +1,9 @@
 """The live training panel: progress, each loss term, and a Stop button."""
 
+import asyncio
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, ClassVar
 
 import ipywidgets as w
@@ -43,7 +44,8 @@ class _PanelWatcher(Watcher):
 class TrainingPanel(Picture):
     """Runs `job(watcher)` in a thread, since a busy kernel might not hear the Stop button.
 
-    Call `wait()` in the next cell for its value or its error, so that Run All keeps its order.
+    `await panel` in the next cell gives its value or its error, so Run All keeps its order. From
+    ipykernel 7.4 on, clicks are still heard while a cell awaits; before that, interrupt the kernel.
     """
 
     _latest: ClassVar["TrainingPanel | None"] = None
@@ -96,17 +98,23 @@ class TrainingPanel(Picture):
         self._ended.set()
 
     def wait(self) -> Any:
-        """The job's value, once it is there. Interrupting the kernel stops the job too."""
-        try:
-            while not self._ended.wait(0.1):
-                pass
-        except KeyboardInterrupt:
-            self.stop()
-            self._ended.wait()
-            raise
+        """The job's value, or its error, once it has ended."""
+        self._ended.wait()
         if self._error:
             raise self._error
         return self._value
+
+    async def _waiting(self) -> Any:
+        try:
+            while self.running:
+                await asyncio.sleep(0.05)
+        except (asyncio.CancelledError, KeyboardInterrupt):  # interrupting the kernel stops it too
+            self.stop()
+            raise
+        return self.wait()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._waiting().__await__()
 
 
 def train(
@@ -116,7 +124,7 @@ def train(
     seed: int = 0,
     **options: Any,
 ) -> TrainingPanel:
-    """`fscil_lab.train` in a panel. Given a list of methods, `wait()` gives the list of runs."""
+    """`fscil_lab.train` in a panel. Given a list of methods, its value is the list of runs."""
 
     def job(watcher: Watcher) -> Any:
         def one(chosen: Any) -> Any:

@@ -46,7 +46,7 @@ def test_pair_cosines_literally(smoke_run):
     same, cosines = y[:, None] == y, x @ x.T
     literal = [cosines[~same].mean(), cosines[same & ~torch.eye(len(y), dtype=torch.bool)].mean()]
     assert analysis.geometry_table(features).iloc[0, 1:].tolist() == pytest.approx(
-        literal, abs=1e-5
+        [value.item() for value in literal], abs=1e-5
     )
 
 
@@ -55,7 +55,7 @@ def test_both_cka_estimators_literally(seed, count):
     x, y = unit(count, 7, seed=seed) + 1, unit(count, 3, seed=seed + 1)
     a, b = x - x.mean(0), y - y.mean(0)
     assert analysis.cka(x, y) == pytest.approx(
-        (b.T @ a).norm() ** 2 / (a.T @ a).norm() / (b.T @ b).norm(), abs=1e-4
+        float((b.T @ a).norm() ** 2 / (a.T @ a).norm() / (b.T @ b).norm()), abs=1e-4
     )
 
     def hsic(u, v):
@@ -67,7 +67,7 @@ def test_both_cka_estimators_literally(seed, count):
         )
 
     assert analysis.cka(x, y, True) == pytest.approx(
-        hsic(x, y) / (hsic(x, x) * hsic(y, y)).sqrt(), abs=1e-3
+        float(hsic(x, y) / (hsic(x, x) * hsic(y, y)).sqrt()), abs=1e-3
     )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+PATIENCE = 25_000  # milliseconds
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -24,7 +25,6 @@ def jupyterlab(command, folder, **environment):
         "--ip=127.0.0.1",
         "--port=0",
         "--allow-root",
-        "--LabApp.news_url=None",
     ]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     with subprocess.Popen(
@@ -46,11 +46,11 @@ def chromium():
     program = next(filter(None, map(shutil.which, BROWSERS)), None)
     if program is None:
         pytest.skip("needs Chromium on the PATH")
-    playwright.expect.set_options(timeout=120_000)
+    playwright.expect.set_options(timeout=PATIENCE)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program, args=OFFLINE)
         page = browser.new_page(viewport={"width": 1400, "height": 1500})
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(PATIENCE)
         yield page
         browser.close()
 
@@ -59,7 +59,7 @@ def run_all(page, address, notebook):
     page.goto(address.format(f"lab/tree/{notebook}"))
     page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
 
 
 def to_the_top(page):

@@ -45,7 +45,7 @@ def test_stop_is_heard_during_run_all(page, lab, expect):
     start = (
         'panel = fl.widgets.train(fl.benchmark("leaves"), fl.MoTiC(epochs=9999), "smoke")\npanel'
     )
-    write(lab[1], "stop.ipynb", start, "panel.wait()")
+    write(lab[1], "stop.ipynb", start, "run = await panel", "run")
     run_all(page, lab[0], "stop.ipynb")
     expect(page.get_by_text("s left; ce")).to_be_visible()
     page.get_by_role("button", name="Stop", exact=True).click()

@@ -1,3 +1,5 @@
+import asyncio
+import io
 import threading
 from datetime import datetime
 
@@ -7,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from helpers import picture, same_weights
+from PIL import Image
 
 import fscil_lab as fl
 from fscil_lab import analysis, widgets
@@ -42,9 +45,8 @@ def test_every_control_to_both_ends_and_through_every_option(name):
             setattr(control, trait, value)
             pictures.add(bytes(panel.image.value))
             assert not panel.message.value
-        assert len(pictures) >= len(values) - (key == "target"), (
-            key
-        )  # "its own class" is one of them
+        # "Its own class" is one of the classes, and most variants coincide at the last block.
+        assert len(pictures) >= {"target": len(values) - 1, "variant": 2}.get(key, len(values)), key
     assert "image/png" in panel._repr_mimebundle_()
     assert dict(mpl.rcParams) == style
 
@@ -60,6 +62,17 @@ def test_fifty_moves_leave_one_picture_and_no_figure():
         panel.play.value = move % 9
     assert (bytes(panel.image.value), panel.children) == (first, children)
     assert (len(panel.view.figure.findobj()), plt.get_fignums()) == (artists, [])
+
+
+def test_quick_redraw_shows_what_a_full_one_does():
+    panel = widgets.Stepper("cifar100/motic")
+    panel.controls["session"].value = 5
+    pictures = [
+        Image.open(io.BytesIO(png)) for png in (panel.image.value, panel.view.figure.picture())
+    ]
+    quick, full = (np.asarray(picture.convert("L"), int) for picture in pictures)
+    assert (np.abs(quick - full) > 40).mean() < 0.002  # only the order of overlapping lines differs
+    assert np.array_equal(quick[:18], full[:18])  # the titles
 
 
 def test_stepper_shows_what_evaluate_gives():
@@ -111,8 +124,12 @@ def test_training_panel_stops_and_resumes(leaves, tmp_path, monkeypatch):
 
 def test_training_error_reaches_the_panel_and_the_next_cell(leaves):
     panel = widgets.train(leaves, "moco", "smoke")
+
+    async def next_cell():
+        return await panel
+
     with pytest.raises(fl.FscilError, match="Unknown method"):
-        panel.wait()
+        asyncio.run(next_cell())
     assert "Unknown method" in panel.message.value
 
 
