@@ -59,7 +59,8 @@ class Steps:
             log = Trainer(runtime, 0, self.watcher).fit(
                 network, method, benchmark, benchmark.base, name
             )
-            lines.append(f"{name} on {runtime}: {log.seconds:.1f} s with set-up, {log.latest()}")
+            lines.append(f"{name} on {runtime}: {log.seconds / 3:.2f} s an epoch")
+            lines.append(f"  after {log.compile_seconds:.0f} s of set-up; {log.latest()}")
         return "\n".join(lines)
 
     def step_time(self) -> str:

@@ -9,7 +9,8 @@ from fscil_lab.analysis.geometry import (
     nearest_base_classes,
 )
 from fscil_lab.analysis.prior import PrototypeErrors, posterior, simulate
-from fscil_lab.analysis.sweeps import recorded_sweeps, sweep
+from fscil_lab.analysis.sweep_result import recorded_sweeps
+from fscil_lab.analysis.sweeps import sweep
 from fscil_lab.analysis.tsne import neighbourhoods
 
 __all__ = [

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from fscil_lab import storage
@@ -49,9 +50,11 @@ def pack(encoder: Encoder, classes: dict[str, Shots]) -> tuple[dict[str, Tensor]
 
 
 def stored_checksum(path: Path) -> str | None:
+    """None for a file that is no model of ours."""
     try:
-        return storage.read_safetensors(path, "model")[1].get("checksum")
-    except FscilError:
+        with safe_open(path, "pt") as opened:
+            return (opened.metadata() or {}).get("checksum")
+    except (SafetensorError, OSError):
         return None
 
 

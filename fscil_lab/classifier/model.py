@@ -1,7 +1,6 @@
 """A frozen encoder and a mean for each class: FSCIL's simplest head, on the user's own photos."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -14,20 +13,19 @@ from fscil_lab import storage
 from fscil_lab.classifier import file
 from fscil_lab.classifier.answers import Learnt, Prediction, Predictions, SelfCheck
 from fscil_lab.classifier.file import Shots
+from fscil_lab.classifier.leave_one_out import familiar_from, self_check
 from fscil_lab.classifier.photos import Photo, Photos, as_tensor, gather, gather_classes
 from fscil_lab.data.decode import UnreadableImage
 from fscil_lab.data.files import identify, in_parallel, unreadable
 from fscil_lab.data.walk import folded
 from fscil_lab.devices import pick_device
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.features.base_classes import joined
 from fscil_lab.features.extract import batch_size, embed, frozen_copy
 from fscil_lab.heads.ncm import fused_cosine
 from fscil_lab.paths import PathLike
 from fscil_lab.runs.evaluate import Model, encoder_of
 
 DEFAULT_ENCODER = "dinov2-small"
-UNFAMILIAR_DEVIATIONS = 2.5
 LONGEST_NAME = 255
 
 
@@ -64,11 +62,8 @@ class Classifier:
 
     def _learn(self, classes: Mapping[str, list[Photo]], moving: bool) -> Learnt:
         names = self._checked_names(list(classes))
-        labelled = [
-            (n, photo)
-            for n, photos in zip(names, classes.values(), strict=True)
-            for photo in photos
-        ]
+        by_name = zip(names, classes.values(), strict=True)
+        labelled = [(name, photo) for name, photos in by_name for photo in photos]
         problems: list[str] = []
         encoded = list(self._encode([photo for _, photo in labelled], problems, identified=True))
         if problems:
@@ -153,46 +148,21 @@ class Classifier:
             raise FscilError("This model has learnt no class yet.")
         return torch.stack([shots.features.mean(0) for shots in self._shots.values()])
 
-    def _left_out(self) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """For classes of two or more: the label, the shots, and each one's cosine to the rest."""
-        for label, shots in enumerate(self._shots.values()):
-            if len(shots.digests) > 1:
-                others = shots.features.sum(0) - shots.features
-                yield label, shots.features, (joined(shots.features) * joined(others)).sum(1)
-
-    def familiar_from(self) -> float:
-        """The score below which a photo is flagged: far under what shots score for their class."""
-        own = torch.cat([torch.zeros(0), *(cosines for _, _, cosines in self._left_out())])
-        return float(own.mean() - UNFAMILIAR_DEVIATIONS * own.std()) if len(own) > 2 else -1.0
-
     def check(self) -> SelfCheck:
         """Leave-one-out accuracy from the shots, and the classes that get confused."""
-        names, means, checked = list(self._shots), joined(self.prototypes()), 0
-        confusions: Counter[tuple[str, str]] = Counter()
-        for label, features, own in self._left_out():
-            scores = joined(features) @ means.T
-            scores[:, label] = own
-            confusions.update(
-                (names[label], names[c]) for c in scores.argmax(1).tolist() if c != label
-            )
-            checked += len(own)
-        accuracy = 100 * (1 - confusions.total() / checked) if checked and len(names) > 1 else None
-        return SelfCheck(accuracy, checked, confusions)
+        return self_check(self._shots, self.prototypes())
 
     def predict(self, photos: Photos, top: int = 3) -> Predictions:
         """For a file, a folder, a PIL image or a list of them. Unreadable ones stop no others."""
         if top < 1:
             raise FscilError(f"top must be 1 or more, not {top}.")
-        names, means, familiar_from = list(self._shots), self.prototypes(), self.familiar_from()
+        names, means, least = list(self._shots), self.prototypes(), familiar_from(self._shots)
         answers = Predictions()
         for read, _, features in self._encode(gather(photos), answers.unreadable):
             scores, labels = fused_cosine(features, means).topk(min(top, len(names)))
             for photo, best, whose in zip(read, scores.tolist(), labels.tolist(), strict=True):
-                ranked = [
-                    (names[label], round(score, 5))
-                    for label, score in zip(whose, best, strict=True)
-                ]
-                answers.append(Prediction(photo.name, *ranked[0], best[0] < familiar_from, ranked))
+                ranked = [(names[c], round(s, 5)) for c, s in zip(whose, best, strict=True)]
+                answers.append(Prediction(photo.name, *ranked[0], best[0] < least, ranked))
         return answers
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
@@ -202,13 +172,14 @@ class Classifier:
 
     def _write(self, path: Path, overwrite: bool) -> None:
         tensors, metadata = file.pack(self.encoder, self._shots)
-        ours = {self._saved.get(path.resolve(), ""), metadata["checksum"]}
-        if path.exists() and not overwrite and file.stored_checksum(path) not in ours:
-            raise FscilError(
-                f"{path} holds something that this model does not. Choose another name, load it "
-                "and learn there, or pass overwrite=True."
-            )
-        storage.write_safetensors(path, tensors, metadata)
+        stored = file.stored_checksum(path) if path.exists() else ""
+        if stored != metadata["checksum"]:
+            if stored not in ("", self._saved.get(path.resolve(), "")) and not overwrite:
+                raise FscilError(
+                    f"{path} holds something that this model does not. Choose another name, load "
+                    "it and learn there, or pass overwrite=True."
+                )
+            storage.write_safetensors(path, tensors, metadata)
         self._saved[path.resolve()] = metadata["checksum"]
 
     @classmethod
@@ -230,17 +201,12 @@ class Classifier:
         """Open or start a model file, and save it after the block. Other editors wait."""
         path = Path(path).expanduser()
         with storage.locked(path, shared=True):
-            fresh = not path.exists()
-            model = (
-                cls(encoder or DEFAULT_ENCODER, device)
-                if fresh
-                else cls.load(path, encoder, device)
-            )
+            if path.exists():
+                model = cls.load(path, encoder, device)
+            else:
+                model = cls(encoder or DEFAULT_ENCODER, device)
             yield model
-            if file.pack(model.encoder, model._shots)[1]["checksum"] != model._saved.get(
-                path.resolve()
-            ):
-                model._write(path, overwrite=False)
+            model._write(path, overwrite=False)
 
     def __repr__(self) -> str:
         name, photos = self.encoder.history.name, sum(self.classes.values())

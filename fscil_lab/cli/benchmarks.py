@@ -2,9 +2,9 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Option, Typer
+from typer import Option, Typer
 
 from fscil_lab.cli import options as o
 
@@ -12,8 +12,9 @@ app = Typer()
 
 
 @app.command()
+@o.with_split_options
 def train(
-    context: Context,
+    split: dict[str, Any],
     dataset: o.Dataset,
     method: o.MethodName,
     out: o.Out,
@@ -23,14 +24,6 @@ def train(
     device: o.Device = None,
     precision: Annotated[str | None, Option(help="bfloat16, float16 or float32.")] = None,
     data: o.Data = None,
-    base: o.Base = None,
-    ways: o.Ways = None,
-    shots: o.Shots = None,
-    sessions: o.Sessions = None,
-    split_seed: o.SplitSeed = None,
-    lists: o.Lists = None,
-    groups: o.Groups = None,
-    group_pattern: o.GroupPattern = None,
 ) -> None:
     """Train a method, and go through the sessions. An interrupted run resumes."""
     from fscil_lab.data.registry import benchmark
@@ -39,9 +32,9 @@ def train(
 
     chosen = as_method(method).replace(**o.parse_settings(settings))
     chosen.resolve(preset, dataset)  # a misspelt preset should not wait for a download
-    split = benchmark(dataset, data=data, **o.split_options(context))
+    opened = benchmark(dataset, data=data, **split)
     try:
-        run = train(split, chosen, preset, seed, out=out, device=device, precision=precision)
+        run = train(opened, chosen, preset, seed, out=out, device=device, precision=precision)
     except KeyboardInterrupt:
         print("Interrupted. Repeat the command to resume.", file=sys.stderr)
         sys.exit(130)
@@ -51,8 +44,9 @@ def train(
 
 
 @app.command()
+@o.with_split_options
 def evaluate(
-    context: Context,
+    split: dict[str, Any],
     dataset: o.Dataset,
     encoder: Annotated[
         str,
@@ -68,14 +62,6 @@ def evaluate(
     ] = None,
     device: o.Device = None,
     data: o.Data = None,
-    base: o.Base = None,
-    ways: o.Ways = None,
-    shots: o.Shots = None,
-    sessions: o.Sessions = None,
-    split_seed: o.SplitSeed = None,
-    lists: o.Lists = None,
-    groups: o.Groups = None,
-    group_pattern: o.GroupPattern = None,
 ) -> None:
     """Score an encoder in every session. --set changes the head's settings."""
     with o.quiet_stdout():
@@ -89,7 +75,7 @@ def evaluate(
             chosen = as_head(head or "ncm").replace(**o.parse_settings(settings))
         model = Run(encoder, method) if method else open_model(encoder)
         how = {"head": chosen, "draws": draws, "mirror": mirror, "device": device}
-        result = evaluate_on(model, dataset, data, o.split_options(context), **how)
+        result = evaluate_on(model, dataset, data, split, **how)
     if as_json:
         o.print_json(result.to_dict())
     else:
@@ -97,8 +83,9 @@ def evaluate(
 
 
 @app.command()
+@o.with_split_options
 def sweep(
-    context: Context,
+    split: dict[str, Any],
     dataset: o.Dataset,
     methods: Annotated[list[str], Option("--method", help="A name or file.py:Class. Repeatable.")],
     out: o.Out,
@@ -113,14 +100,6 @@ def sweep(
     as_json: o.Json = False,
     device: o.Device = None,
     data: o.Data = None,
-    base: o.Base = None,
-    ways: o.Ways = None,
-    shots: o.Shots = None,
-    sessions: o.Sessions = None,
-    split_seed: o.SplitSeed = None,
-    lists: o.Lists = None,
-    groups: o.Groups = None,
-    group_pattern: o.GroupPattern = None,
 ) -> None:
     """Train over a grid of settings and seeds. Finished runs are never repeated."""
     with o.quiet_stdout():
@@ -130,13 +109,12 @@ def sweep(
 
         chosen = [as_method(method).replace(**o.parse_settings(settings)) for method in methods]
         values = {key: text.split(",") for key, text in o.parse_settings(grid, "--grid").items()}
+        first = {key: options[0] for key, options in values.items()}
         for method in chosen:  # a misspelt key should not wait for a download
-            method.replace(**{key: options[0] for key, options in values.items()}).resolve(
-                preset, dataset
-            )
-        split = benchmark(dataset, data=data, **o.split_options(context))
-        how = {"validate": validate, "scheduler": scheduler, "device": device}
-        made = sweep(split, chosen, values, preset, seeds, out=out, **how)  # type: ignore[arg-type]
+            method.replace(**first).resolve(preset, dataset)
+        opened = benchmark(dataset, data=data, **split)
+        how: dict = {"validate": validate, "scheduler": scheduler, "device": device}
+        made = sweep(opened, chosen, values, preset, seeds, out=out, **how)
     if as_json:
         o.print_json(made.records)
     else:
@@ -145,25 +123,18 @@ def sweep(
         sys.exit(f"Error: {len(made.failures)} of {len(made.records)} runs failed.")
 
 
-@app.command()
-def split(
-    context: Context,
+@app.command("split")
+@o.with_split_options
+def show_split(
+    split: dict[str, Any],
     dataset: o.Dataset,
     out: Annotated[Path | None, Option(help="Write session_N.txt lists to this folder.")] = None,
     data: o.Data = None,
-    base: o.Base = None,
-    ways: o.Ways = None,
-    shots: o.Shots = None,
-    sessions: o.Sessions = None,
-    split_seed: o.SplitSeed = None,
-    lists: o.Lists = None,
-    groups: o.Groups = None,
-    group_pattern: o.GroupPattern = None,
 ) -> None:
     """Check a data set's images, and show or export its split."""
     from fscil_lab.data.registry import benchmark
 
-    opened = benchmark(dataset, data=data, **o.split_options(context))
+    opened = benchmark(dataset, data=data, **split)
     print(opened.summary())
     if out:
         opened.export(out)

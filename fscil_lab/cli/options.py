@@ -2,12 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from fscil_lab.errors import FscilError
 
@@ -19,14 +21,16 @@ Dataset = Annotated[
     ),
 ]
 Data = Annotated[Path | None, Option(help="Where named data sets lie, or are downloaded to.")]
-Base = Annotated[int | None, Option(help="Classes in session 0.")]
-Ways = Annotated[int | None, Option(help="Classes in each later session.")]
-Shots = Annotated[int | None, Option(help="Training images of each new class.")]
-Sessions = Annotated[int | None, Option(help="Later sessions, if not all classes take part.")]
-SplitSeed = Annotated[int | None, Option(help="Seeds a split that we make. Default: 0.")]
-Lists = Annotated[Path | None, Option(help="A folder of session_N.txt lists.")]
-Groups = Annotated[Path | None, Option(help="A filename,group table of photos of one subject.")]
-GroupPattern = Annotated[str | None, Option(help="A regular expression for a file's subject.")]
+SPLIT_OPTIONS = {
+    "base": Annotated[int | None, Option(help="Classes in session 0.")],
+    "ways": Annotated[int | None, Option(help="Classes in each later session.")],
+    "shots": Annotated[int | None, Option(help="Training images of each new class.")],
+    "sessions": Annotated[int | None, Option(help="Later sessions, if not all classes take part.")],
+    "split_seed": Annotated[int | None, Option(help="Seeds a split that we make. Default: 0.")],
+    "lists": Annotated[Path | None, Option(help="A folder of session_N.txt lists.")],
+    "groups": Annotated[Path | None, Option(help="A filename,group table of related photos.")],
+    "group_pattern": Annotated[str | None, Option(help="A regular expression for their names.")],
+}
 
 MethodName = Annotated[str, Option("--method", help="A method's name, or file.py:Class.")]
 Preset = Annotated[str, Option(help="smoke, quick, fast, best or paper.")]
@@ -36,21 +40,20 @@ Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
 
-SPLIT_OPTIONS = (
-    "base",
-    "ways",
-    "shots",
-    "sessions",
-    "split_seed",
-    "lists",
-    "groups",
-    "group_pattern",
-)
 
+def with_split_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer the options of `fscil_lab.benchmark`, and pass those that are given as `split`."""
 
-def split_options(context: Context) -> dict[str, Any]:
-    """The options of `fscil_lab.benchmark` that this command was given, `data` aside."""
-    return {k: v for k, v in context.params.items() if k in SPLIT_OPTIONS and v is not None}
+    @wraps(command)
+    def gathered(**arguments: Any) -> None:
+        options = {name: arguments.pop(name) for name in SPLIT_OPTIONS}
+        command(split={k: v for k, v in options.items() if v is not None}, **arguments)
+
+    own = [p for p in signature(command).parameters.values() if p.name != "split"]
+    for name, annotation in SPLIT_OPTIONS.items():
+        own.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    vars(gathered)["__signature__"] = Signature(own)
+    return gathered
 
 
 def parse_settings(pairs: list[str] | None, option: str = "--set") -> dict[str, str]:

@@ -48,10 +48,13 @@ class FileImages(Images):
 
     def __init__(self, root: Path, ids: Sequence[str]) -> None:
         self.root, self.ids = root.resolve(), ids
-        self._cache = cache_folder("images", storage.digest(str(self.root)))
         self._index: dict[str, list] = {}
         with contextlib.suppress(FscilError):  # an absent or damaged cache is made anew
             self._index = storage.read_json(self._cache / "index.json", "cache")["files"]
+
+    @property
+    def _cache(self) -> Path:  # not stored, as a cluster's worker has another cache folder
+        return cache_folder("images", storage.digest(str(self.root)))
 
     def _stamp(self, name: str) -> str:
         """Changes when the file does. `cp -p` can keep size and mtime, but not ctime."""

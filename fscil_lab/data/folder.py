@@ -24,9 +24,14 @@ def class_folders(root: Path) -> tuple[Path, dict[str, list[str]], set[str] | No
     """The true root, each class's files, and the test files if the folder has its own sides."""
     root, paths = unwrapped(root)
     classes = by_folder(paths)
-    sides = {folded(name): by_folder(files, 1) for name, files in classes.items()}
+    # A class that happens to be called train has its photos right inside it.
+    sides = {
+        folded(name): by_folder(files, 1)
+        for name, files in classes.items()
+        if 2 * sum(file.count("/") > 1 for file in files) > len(files)
+    }
     train, test = (
-        next((sides[name] for name in names if sides.get(name)), None)
+        next((sides[name] for name in names if name in sides), None)
         for names in (TRAIN_FOLDERS, TEST_FOLDERS)
     )
     if train is None:

@@ -90,15 +90,13 @@ class Method(Recipe):
     def resolve(self, preset: str, dataset: str) -> Self:
         """The full settings: the preset's for this data set, under those that were passed in."""
         check_choice("preset", preset, presets.PRESETS)
-        settings = self.published(dataset)
+        fields = type(self).model_fields.items()
+        defaults = {name: field.get_default(call_default_factory=True) for name, field in fields}
+        settings = defaults | self.published(dataset)
         if preset in ("smoke", "quick"):
-            settings = settings | presets.short_recipe(preset, dataset) | self.shortened(preset)
+            settings |= presets.short_recipe(preset, dataset) | self.shortened(preset)
         elif preset != "paper":
-            epochs = settings.get("epochs", type(self).model_fields["epochs"].default)
-            settings = (
-                settings | presets.tuned_recipe(preset, settings, epochs) | self.tuned(preset)
-            )
-        settings = type(self)().model_dump() | settings
+            settings |= presets.tuned_recipe(preset, settings) | self.tuned(preset)
         chosen = self._own_defaults() | self.given()
         return type(self)(**presets.adapted(settings, chosen) | chosen)
 

@@ -63,6 +63,10 @@ class MoTiC(Method):
     def shortened(cls, preset: str) -> dict[str, Any]:
         return SMALL_DATA | {"form": "paper", "views": 3, "lambda_moti": 1.0}
 
+    @classmethod
+    def tuned(cls, preset: str) -> dict[str, Any]:
+        return {"form": "paper"}
+
     def check(self) -> None:
         super().check()
         if self.form == "released" and self.views < 2:

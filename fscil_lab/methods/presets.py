@@ -5,6 +5,7 @@ from typing import Any
 Settings = dict[str, Any]
 
 PRESETS = ("smoke", "quick", "fast", "paper", "best")
+GENTLE = 0.002  # SSFE-Net's rate for ImageNet weights
 
 
 def sizes(image: int, stored: int, test: int) -> Settings:
@@ -62,7 +63,7 @@ def rival_recipe(dataset: str, own: Settings) -> Settings:
 
     ImageNet weights keep the gentle rate of CUB's recipe, which a rate of 0.1 would wipe out.
     """
-    gentle = {"encoder_lr": 0.002} if dataset == "cub200" and own.get("lr", 0.1) > 0.002 else {}
+    gentle = {"encoder_lr": GENTLE} if dataset == "cub200" and own.get("lr", 0.1) > GENTLE else {}
     return ssfe_recipe(dataset) | {"lr": 0.1, "nesterov": False, "warmup": 0} | own | gentle
 
 
@@ -99,19 +100,28 @@ def short_recipe(preset: str, dataset: str) -> Settings:
     return SHORT | (SMOKE if preset == "smoke" else QUICK.get(dataset, QUICK_PHOTOS))
 
 
-def tuned_recipe(preset: str, published: Settings, epochs: int) -> Settings:
+def tuned_recipe(preset: str, published: Settings) -> Settings:
     """`fast` and `best`, as changes to a published recipe. Provisional: see docs/results.md."""
-    changes = {"schedule": "linear", "head": "bayes", "mirror": True}
-    if not published.get("pretrained"):  # Muon rescales weights, which would wipe out ImageNet's
-        changes |= {"optimizer": "muon", "muon_lr": 0.03 if preset == "fast" else 0.015}
-    return changes | {"warmup": 0.05, "epochs": round(epochs * (0.3 if preset == "fast" else 2))}
+    share, rate = {"fast": (0.4, 0.03), "best": (2, 0.015)}[preset]
+    changes = {"schedule": "linear", "warmup": 0.05, "epochs": round(share * published["epochs"])}
+    if not published["pretrained"]:
+        changes |= {"optimizer": "muon", "muon_lr": rate}
+    return changes | {"head": "bayes", "mirror": True}
 
 
 def adapted(settings: Settings, given: Settings) -> Settings:
-    """Let a preset's sizes follow a changed `image_size`, and its milestones changed `epochs`."""
+    """Let a preset follow the user's `image_size`, `epochs` and `pretrained`."""
     wanted = settings | given
     zoom = wanted["image_size"] / settings["image_size"]
     pace = wanted["epochs"] / max(settings["epochs"], 1)
-    zoomed = {name: round(zoom * settings[name]) for name in ("stored_size", "test_resize")}
-    paced = tuple(max(1, round(pace * epoch)) for epoch in settings["milestones"])
-    return settings | zoomed | {"milestones": paced}
+    follows: Settings = {
+        "stored_size": round(zoom * settings["stored_size"]),
+        "test_resize": round(zoom * settings["test_resize"]),
+        "milestones": [max(1, round(pace * epoch)) for epoch in settings["milestones"]],
+    }
+    if wanted["pretrained"] and not settings["pretrained"]:
+        # Muon, or a rate that suits random weights, would wipe out ImageNet's.
+        follows |= {"backbone": "resnet18", "normalisation": "imagenet"}
+        if settings["optimizer"] != "adam":
+            follows |= {"optimizer": "sgd", "encoder_lr": GENTLE}
+    return settings | follows

@@ -1,7 +1,8 @@
 """The papers' figures. Each function returns the figure, and what kind of evidence it shows."""
 
 from fscil_lab import analysis, plots
-from fscil_lab.analysis.sweeps import Sweep, describe_scale, measure
+from fscil_lab.analysis.sweep_result import Sweep
+from fscil_lab.analysis.sweeps import describe_scale, measure
 from fscil_lab.data import registry
 from fscil_lab.evaluation import published
 from fscil_lab.evaluation.compare import Scales
@@ -13,6 +14,7 @@ from fscil_lab.plots import style
 from fscil_lab.plots.sessions import session_axes
 from fscil_lab.plots.style import Sheet, styled
 from fscil_lab.runs.evaluate import features_of
+from fscil_lab.runs.run import Run
 
 MEASURED, ON_LEAVES = "measured", "drawn on leaves"
 THREE = ("ce", "ce_ssc", "motic")
@@ -55,29 +57,21 @@ def comparison(evidence: Evidence) -> Drawn:
 
 def lambda_moti(evidence: Evidence) -> Drawn:
     """The recorded sweeps, and any of the user's runs that differ in λ_MoTi alone."""
-    sweeps = analysis.recorded_sweeps()
-    candidates = [
-        run for run in evidence.runs if run.about["method"] == "motic" and run.settings["moti"]
-    ]
-    for runs in grouped(candidates, ignoring=["lambda_moti"]):
-        if len({run.settings["lambda_moti"] for run in runs}) > 1:
-            records = [
-                {
-                    "method": run.result.setup.model,
-                    "point": {"lambda_moti": run.settings["lambda_moti"]},
-                    "seed": run.about["seed"],
-                }
-                | measure(run)
-                for run in runs
-            ]
-            first, seeds = runs[0], len({record["seed"] for record in records})
-            data = (
-                f"{first.result.setup.data}, {first.result.protocol}: {first.result.setup.standing}"
-            )
-            sweeps.append(
-                Sweep(data, describe_scale(first.settings, first.about["preset"], seeds), records)
-            )
-    return plots.sweep_figure(sweeps), MEASURED
+    runs = [run for run in evidence.runs if run.about["method"] == "motic" and run.settings["moti"]]
+    groups = grouped(runs, ignoring=["lambda_moti"])
+    own = [_as_sweep(g) for g in groups if len({run.settings["lambda_moti"] for run in g}) > 1]
+    return plots.sweep_figure(analysis.recorded_sweeps() + own), MEASURED
+
+
+def _as_sweep(runs: list[Run]) -> Sweep:
+    records = []
+    for run in runs:
+        point = {"lambda_moti": run.settings["lambda_moti"]}
+        record = {"method": run.result.setup.model, "point": point, "seed": run.about["seed"]}
+        records.append(record | measure(run))
+    result, seeds = runs[0].result, len({run.about["seed"] for run in runs})
+    scale = describe_scale([runs[0].settings], runs[0].about["preset"], seeds)
+    return Sweep(f"{result.setup.data}, {result.protocol}: {result.setup.standing}", scale, records)
 
 
 def activation_maps(evidence: Evidence) -> Drawn:

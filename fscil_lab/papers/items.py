@@ -58,8 +58,7 @@ def _ablation(names: Sequence[str]) -> list[Need]:
 
 MOTIC_SETS = ("cifar100", "miniimagenet", "cub200")
 PAIR, FOUR = (Baseline(), MoTiC()), (SPPR(), PASS(), CEC(), SSFE())
-# ImageNet weights would not survive the rate of 0.1 that suits random ones.
-FROM_IMAGENET = [method(pretrained=True, encoder_lr=0.002) for method in (CEC, SSFE)]
+FROM_IMAGENET = [CEC(pretrained=True), SSFE(pretrained=True)]
 SWITCHED = [MoTiC(ssc=a, moti=b, virtual=c) for a, b, c in product((False, True), repeat=3)]
 PROJECTED = [
     MoTiC(projector=True, moti=b, virtual=c)

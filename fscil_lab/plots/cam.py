@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from torch import Tensor
 
-from fscil_lab.analysis.cam import Explainers
+from fscil_lab.analysis.cam import Explainer, Explainers
+from fscil_lab.classifier.answers import Prediction
 from fscil_lab.errors import FscilError
 from fscil_lab.plots import style
 from fscil_lab.plots.images import mosaic, show_grid
@@ -104,9 +105,12 @@ class MapsView(View):
         self.moving = [self.strip, *self.titles]
 
     def show(self, pictures: Sequence[Tensor], titles: Sequence[str]) -> Sheet:
-        self.strip.set_data(mosaic(torch.cat(list(pictures))[None]))
-        for text, title in zip(self.titles, titles, strict=True):
-            text.set_text(title)
+        """Places that are left over stay white."""
+        strip = torch.full((len(self.titles), 3, SIDE, SIDE), 255, dtype=torch.uint8)
+        strip[: len(titles)] = torch.cat(list(pictures))
+        self.strip.set_data(mosaic(strip[None]))
+        for index, text in enumerate(self.titles):
+            text.set_text(titles[index] if index < len(titles) else "")
         return self.figure
 
 
@@ -124,3 +128,15 @@ def compared_maps(
         verdict = benchmark.classes[int(explainer.scores(image).argmax())]
         titles.append(f"{style.shorten(name, 28)}\npredicts {style.shorten(verdict, 18)}")
     return pictures, titles
+
+
+def explained_photo(
+    explainer: Explainer, crop: Tensor, answer: Prediction
+) -> tuple[list[Tensor], list[str]]:
+    """A photo's crop (3, H, W), and a map for each of its likeliest classes, with titles."""
+    labels = [explainer.classes.index(name) for name, _ in answer.top]
+    maps = explainer.maps(crop.expand(len(labels), -1, -1, -1), labels)
+    titles = ["the crop that is used\n" + "unlike every class" * answer.unfamiliar]
+    for rank, (name, score) in enumerate(answer.top, 1):
+        titles.append(f"{rank}. {style.shorten(name)}\nscore {score:.2f}")
+    return [enlarged(crop[None]), overlay(crop[None], maps)], titles

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fscil_lab.analysis.sweeps import Sweep
+from fscil_lab.analysis.sweep_result import Sweep
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled

@@ -1,10 +1,11 @@
 """What makes two runs the same: settings, seed, data, and the code of the method."""
 
 import dis
-import inspect
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,7 +18,7 @@ from fscil_lab.data.benchmark import Benchmark
 from fscil_lab.methods.method import Method
 
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-PLAIN = (bool, int, float, complex, str, bytes, type(None))
+PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
 
 
 def code_identity(method: Method) -> str:
@@ -53,10 +54,17 @@ def _editable(module_name: str) -> bool:
     """A method's own code: ours under methods/, and the user's. Not torch's, nor our loop."""
     if module_name.startswith("fscil_lab."):
         return module_name.startswith("fscil_lab.methods")
-    file = getattr(sys.modules.get(module_name), "__file__", None) or ""
-    return module_name not in (*sys.builtin_module_names, "fscil_lab") and not file.startswith(
-        INSTALLED
-    )
+    if module_name in ("fscil_lab", *sys.builtin_module_names):
+        return False
+    file = getattr(sys.modules.get(module_name), "__file__", None) or ""  # a notebook has none
+    return not file.startswith(INSTALLED)
+
+
+def _matters(member: str) -> bool:
+    """Not Python's or pydantic's machinery, nor presets, whose settings are counted anyway."""
+    if member in ("published", "shortened", "tuned", "resolve"):
+        return False
+    return member in ("__init__", "__call__") or not member.startswith(("__", "_abc_", "model_"))
 
 
 def _describe(thing: Any, seen: set[int], names: tuple[str, ...]) -> Iterator[str]:
@@ -67,8 +75,10 @@ def _describe(thing: Any, seen: set[int], names: tuple[str, ...]) -> Iterator[st
     """
     if isinstance(thing, PLAIN):
         yield repr(thing)
-    elif isinstance(thing, torch.Tensor | np.ndarray):
-        yield storage.checksum({"": torch.as_tensor(thing).contiguous()})
+    elif isinstance(thing, torch.Tensor):
+        yield storage.checksum({"": thing})
+    elif isinstance(thing, np.ndarray):
+        yield storage.digest(thing.tobytes())
     elif isinstance(thing, set | frozenset):
         yield from sorted(word for item in thing for word in _describe(item, seen, ()))
     elif isinstance(thing, tuple | list | dict):
@@ -83,34 +93,27 @@ def _describe(thing: Any, seen: set[int], names: tuple[str, ...]) -> Iterator[st
 
 
 def _describe_object(thing: Any, seen: set[int]) -> Iterator[str]:
-    if isinstance(thing, property | classmethod | staticmethod):
-        yield from _describe(getattr(thing, "fget", None) or thing.__func__, seen, ())  # type: ignore[union-attr]
+    if isinstance(thing, property):
+        yield from _describe(thing.fget, seen, ())
+    elif isinstance(thing, classmethod | staticmethod):
+        yield from _describe(thing.__func__, seen, ())
     elif isinstance(thing, FunctionType):
-        function = inspect.unwrap(thing)
-        yield function.__name__
-        if _editable(function.__module__):
-            yield from _describe_function(function, seen)
+        yield from (thing.__name__, *_describe(getattr(thing, "__wrapped__", None), seen, ()))
+        if _editable(thing.__globals__.get("__name__", "")):
+            yield from _describe_function(thing, seen)
     elif isinstance(thing, type):
-        yield thing.__name__
-        for owner in thing.__mro__:
-            if _editable(owner.__module__):
-                for name, member in vars(owner).items():
-                    if name not in PRESET_HOOKS and (
-                        name in DUNDERS or not name.startswith(MACHINERY)
-                    ):
-                        yield from _describe(member, seen, ())
+        owners = [owner for owner in thing.__mro__ if _editable(owner.__module__)]
+        members = [m for owner in owners for name, m in vars(owner).items() if _matters(name)]
+        yield from (thing.__name__, *_describe(members, seen, ()))
     elif isinstance(thing, Config):
         yield from _describe([type(thing), thing.model_dump()], seen, ())
-    else:  # such as a loss module, or a partial function
-        state = {k: v for k, v in getattr(thing, "__dict__", {}).items() if "hook" not in k}
-        partial = [getattr(thing, name, None) for name in ("func", "args", "keywords")]
-        yield from _describe([type(thing), state, partial], seen, ())
-
-
-# Presets are left out, as the settings that they produce are in the identity already.
-PRESET_HOOKS = ("published", "shortened", "tuned", "resolve")
-DUNDERS = ("__init__", "__call__")
-MACHINERY = ("__", "_abc_", "model_")
+    elif isinstance(thing, partial):
+        yield from _describe([thing.func, thing.args, thing.keywords], seen, ())
+    elif getattr(thing, "__dict__", None):  # such as a loss module
+        state = {name: value for name, value in vars(thing).items() if "hook" not in name}
+        yield from _describe([type(thing), state], seen, ())
+    else:  # such as torch.relu, or a range
+        yield from (re.sub(r"0x\w+", "", repr(thing)), *_describe(type(thing), seen, ()))
 
 
 def _describe_function(function: FunctionType, seen: set[int]) -> Iterator[str]:

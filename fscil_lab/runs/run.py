@@ -78,7 +78,7 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        """Spent in training, an earlier stage's aside."""
+        """Spent in training session 0; compilation and an earlier stage aside."""
         return self.about["seconds"]
 
     @property

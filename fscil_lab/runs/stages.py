@@ -37,6 +37,7 @@ def train_network(method: Method, benchmark: Benchmark, trainer: Trainer) -> Tra
     return network, {
         "title": method.title,
         "seconds": log.seconds,
+        "compile_seconds": log.compile_seconds,
         "hardware": str(trainer.runtime),
         "precision": trainer.runtime.precision,
         "parameters": sum(p.numel() for p in network.parameters() if p.requires_grad),

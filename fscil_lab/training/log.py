@@ -19,6 +19,8 @@ class Log:
     """(steps, len(names)); rows from `done` on are still to come."""
     done: int = 0
     seconds: float = 0.0
+    compile_seconds: float = 0.0
+    """Since the last resume, and not part of `seconds`."""
 
     @property
     def steps(self) -> int:

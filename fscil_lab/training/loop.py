@@ -48,7 +48,8 @@ def fit(
                 log.extend(step.names, unread)  # refuses a loss that is not finite
                 unread.clear()
                 now = time.perf_counter()
-                log.seconds, reported = log.seconds + now - reported, now
+                log.seconds += now - reported - (step.compile_seconds - log.compile_seconds)
+                log.compile_seconds, reported = step.compile_seconds, now
                 watcher.update(log)
                 if checkpoint and (ending or now > save_at):
                     checkpoint.save(step, log)

@@ -1,7 +1,9 @@
 """One training step, written once and run eagerly, compiled, or as a CUDA graph."""
 
+import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -23,6 +25,7 @@ class Step:
         self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
         self.epoch = torch.zeros((), dtype=torch.int64, device=runtime.device)
         self.names: list[str] = []
+        self.compile_seconds = 0.0
         capturable = vars(type(recipe)).get("capturable", False)
         self._compile = capturable and runtime.compiles(steps)
         self._graph = capturable and runtime.graphs
@@ -31,7 +34,8 @@ class Step:
 
     def forward(self, views: Tensor, labels: Tensor) -> tuple[Batch, dict[str, Tensor]]:
         device, dtype = self.runtime.device, self.runtime.dtype
-        with torch.autocast(device.type, dtype, dtype != torch.float32, cache_enabled=False):
+        half = dtype != torch.float32
+        with torch.autocast(device.type, dtype, cache_enabled=False) if half else nullcontext():
             batch = self.recipe.encode(self.network, views, labels, self.epoch)
         return batch, self.recipe.losses(batch)
 
@@ -55,7 +59,9 @@ class Step:
 
     def __call__(self, views: Tensor, labels: Tensor) -> Tensor:
         if self._run is None:
+            started = time.perf_counter()
             self._run = self._prepare(views, labels)
+            self.compile_seconds = time.perf_counter() - started
         return self._run(views, labels)
 
     def state(self) -> dict[str, Tensor]:

@@ -36,6 +36,12 @@ class Picture(w.VBox):
     def __init__(self, *above: w.Widget) -> None:
         self.message = w.HTML()
         self.image = w.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
+        # A browser draws a broken-image sign for an empty one.
+        w.dlink(
+            (self.image, "value"),
+            (self.image.layout, "display"),
+            lambda png: None if png else "none",
+        )
         super().__init__([*above, self.message, self.image])
 
     def say(self, text: str, colour: str = "inherit") -> None:

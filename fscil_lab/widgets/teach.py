@@ -8,12 +8,10 @@ import ipywidgets as w
 from fscil_lab.analysis.cam import Explainer
 from fscil_lab.classifier import Classifier
 from fscil_lab.classifier.photos import Photo, Photos, as_tensor, gather
-from fscil_lab.data.decode import UnreadableImage
 from fscil_lab.data.walk import SUFFIXES
 from fscil_lab.errors import FscilError
 from fscil_lab.paths import PathLike
-from fscil_lab.plots.cam import MapsView, enlarged, overlay
-from fscil_lab.plots.style import shorten
+from fscil_lab.plots.cam import MapsView, explained_photo
 from fscil_lab.widgets.panel import DRAWING, Picture, dropdown, row
 
 SHOWN_CLASSES = 2
@@ -51,10 +49,8 @@ class Teach(Picture):
             1 + SHOWN_CLASSES,
             "Grad-CAM on the likeness to each class's mean. Scores are cosines, not probabilities.",
         )
-        self.name, self.folder = (
-            text("class", placeholder="its name"),
-            text("or folder", placeholder="of one class, or of class folders"),
-        )
+        self.name = text("class", placeholder="its name")
+        self.folder = text("or folder", placeholder="of one class, or of class folders")
         self.try_folder, self.path = text("or folder"), text("file", path)
         self.shots, self.trials = upload("Upload its photos"), upload("Upload photos to try")
         self.photo, self.truth = dropdown("photo", []), dropdown("it is really", [])
@@ -93,9 +89,8 @@ class Teach(Picture):
             raise
 
     def _given(self, control: w.FileUpload, folder: w.Text) -> Photos:
-        given = uploaded(control) or folder.value.strip().strip(
-            '"'
-        )  # Windows copies paths in quotes
+        # Windows copies a path in quotes.
+        given = uploaded(control) or folder.value.strip().strip('"')
         if not given:
             raise FscilError("Upload some photos, or give a folder.")
         return given
@@ -143,30 +138,18 @@ class Teach(Picture):
     def show(self) -> None:
         """The chosen photo as the encoder sees it, and maps for its likeliest classes."""
         self.say(self._status)
-        self.image.value = b""
         if self.photo.value is None or not self.model.classes:
             return
         photo, model = self.photos[self.photo.value], self.model
-        try:
-            pixels = as_tensor(
-                photo.open(model.encoder.framing.decoded_side), model.encoder.framing
-            )[None]
-        except UnreadableImage as reason:
-            raise FscilError(f"{photo.name}: {reason}") from None
-        (self.answer,) = model.predict(photo, SHOWN_CLASSES)
-        self._explainer = self._explainer or Explainer(
-            model.encoder, model.prototypes(), list(model.classes)
-        )
-        top = (self.answer.top * SHOWN_CLASSES)[:SHOWN_CLASSES]
-        maps = self._explainer.maps(
-            pixels.expand(len(top), -1, -1, -1), [self._explainer.classes.index(n) for n, _ in top]
-        )
-        titles = ["the crop that is used\n" + "unlike every class" * self.answer.unfamiliar]
-        titles += [
-            f"{rank}. {shorten(name)}\nscore {score:.2f}"
-            for rank, (name, score) in enumerate(top, 1)
-        ]
+        answers = model.predict(photo, SHOWN_CLASSES)
+        if answers.unreadable:
+            self.image.value = b""
+            raise FscilError(answers.unreadable[0])
+        if self._explainer is None:
+            self._explainer = Explainer(model.encoder, model.prototypes(), list(model.classes))
+        (self.answer,), framing = answers, model.encoder.framing
+        crop = as_tensor(photo.open(framing.decoded_side), framing)
         with DRAWING:
-            self.view.show([enlarged(pixels), overlay(pixels, maps)], titles)
+            self.view.show(*explained_photo(self._explainer, crop, self.answer))
             self.image.value = self.view.png()
         self.truth.value = self.answer.label

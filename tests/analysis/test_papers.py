@@ -91,7 +91,7 @@ def test_dry_run_lists_runs_missing_data_and_time(tmp_path):
 
 def test_estimate_grows_with_the_preset(tmp_path):
     quick, paper = (
-        papers.plan("motic_table3", tmp_path, p, data=tmp_path)["hours"].sum()
+        papers.plan("motic_table3", tmp_path, p, data=tmp_path)["minutes"].sum()
         for p in ("quick", "paper")
     )
     assert paper > 100 * quick > 0
@@ -100,7 +100,7 @@ def test_estimate_grows_with_the_preset(tmp_path):
 def test_reproduced_runs_reach_the_tables_and_figures(cifar_dir, tmp_path):
     options = {"runs": tmp_path, "preset": "smoke", "seeds": 2, "data": cifar_dir}
     assert set(papers.reproduce("motic_table3", **options, progress=False)["state"]) == {"done"}
-    assert papers.plan("motic_table3", **options)["hours"].sum() == 0
+    assert papers.plan("motic_table3", **options)["minutes"].sum() == 0
     cifar = fl.benchmark("cifar100", data=cifar_dir)
     fl.sweep(cifar, "motic", {"lambda_moti": [3]}, "smoke", out=tmp_path / "more", progress=False)
 

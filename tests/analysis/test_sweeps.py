@@ -10,7 +10,7 @@ import torch
 from helpers import cli
 
 import fscil_lab as fl
-from fscil_lab.analysis.sweeps import Sweep
+from fscil_lab.analysis.sweep_result import Sweep
 
 LOSS = """
 import fscil_lab as fl
@@ -78,7 +78,7 @@ def test_table_ranks_by_validation_and_pairs_by_seed():
     table = Sweep("data", "scale", records).table()
     assert table["x"].tolist() == [1, 0]
     assert table["Last"].tolist() == ["64.00 ± 63.53", "65.00 ± 63.53"]  # t = 12.706, error 5
-    assert table["Last vs first"].tolist() == ["-1.00 ± 0.00", ""]
+    assert table["Last vs first"].fillna("").tolist() == ["-1.00 ± 0.00", ""]
 
 
 def test_validation_runs_see_no_test_image(leaves, tmp_path):

@@ -98,6 +98,12 @@ def test_own_train_and_test_folders(tmp_path):
     }
 
 
+def test_class_that_is_called_train(tmp_path):
+    write_folder(tmp_path, ["bus", "test", "train"], 8)
+    write_folder(tmp_path / "train", ["steam"], 1, first=8)
+    assert fl.benchmark(tmp_path).classes == ("bus", "test", "train")
+
+
 @pytest.mark.parametrize("how", ["pattern", "table", "leaf map"])
 def test_photos_of_one_leaf_stay_together(tmp_path, how):
     root, leaf_of = tmp_path / "leaves", {}

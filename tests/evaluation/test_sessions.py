@@ -166,3 +166,17 @@ def test_comparison_ranks_only_like_with_like(smoke_run):
     assert table["Last"].tolist()[:3] == [strong.last, weak.last, 54.55]
     assert table["source"][2] == "quoted: MoTiC Table 3"
     assert {"backbone", "pretraining", "head", "shots"} <= set(table)
+
+
+def test_imagenet_weights_on_miniimagenet_are_marked(leaves):
+    encoder = fl.encoder_of("leaves/ce")
+    encoder.history = replace(encoder.history, pretraining="ImageNet")
+    result = fl.evaluate(encoder, replace(leaves, name="miniimagenet"))
+    assert "has seen these classes" in fl.compare([result])["pretraining"][0]
+
+
+def test_presets_head_and_mirroring_are_the_runs_own(leaves):
+    run = fl.train(leaves, fl.MoTiC(head="bayes", mirror=True), "smoke", progress=False)
+    assert (run.result.setup.head, run.result.setup.mirror) == ("bayes", True)
+    assert fl.evaluate(run.folder) == run.result
+    assert not fl.evaluate(run, head="ncm").setup.mirror

@@ -125,3 +125,9 @@ def test_absent_pretrained_weights_never_become_random(monkeypatch):
     monkeypatch.setattr("timm.create_model", offline)
     with pytest.raises(fl.FscilError, match=r"resnet18\.tv_in1k"):
         backbones.build_backbone("resnet18", pretrained=True)
+
+
+@pytest.mark.parametrize("preset", ["quick", "paper", "fast"])
+def test_asking_for_imagenet_weights_brings_a_rate_that_keeps_them(preset):
+    method = fl.SSFE(pretrained=True).resolve(preset, "cotton")
+    assert (method.backbone, method.optimizer, method.encoder_lr) == ("resnet18", "sgd", 0.002)

@@ -1,12 +1,15 @@
 """Runs: reproducing, resuming, and never losing or mistaking one."""
 
 import json
+import multiprocessing
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -175,11 +178,14 @@ def test_no_epochs_leaves_the_encoder_untrained(leaves):
 
 
 CELL = """
+import numpy as np
 import torch
 import fscil_lab as fl
 WEIGHT = 0.1
+ACT = torch.relu
+POWER = np.float32(2)
 def penalty(features):
-    return features.abs().mean()
+    return ACT(features).abs().mean() ** POWER
 class Mine(fl.MoTiC):
     def losses(self, batch):
         return super().losses(batch) | {"mine": WEIGHT * penalty(batch.features) * 2}
@@ -191,6 +197,9 @@ class Mine(fl.MoTiC):
     [
         ("WEIGHT = 0.1", "\n# a comment\nWEIGHT = 0.1", True),
         ("WEIGHT = 0.1", "WEIGHT = 0.2", False),
+        ("WEIGHT = 0.1", "WEIGHT = torch.tensor(0.1)", False),
+        ("ACT = torch.relu", "ACT = torch.tanh", False),
+        ("float32(2)", "float32(3)", False),
         (".abs()", ".square()", False),
         (") * 2", ") * 3", False),
         (") * 2", ") + 2", False),
@@ -226,3 +235,11 @@ def test_leaky_protocols_are_refused(photos, smoke_run):
         fl.evaluate(run.folder / "encoder.safetensors", fl.benchmark(photos, split_seed=1))
     with pytest.raises(fl.FscilError, match="classes new"):
         fl.evaluate(run, fl.benchmark(photos, base=2))
+
+
+def test_trains_in_a_spawned_worker_under_a_path_with_spaces(photos, tmp_path):
+    benchmark = fl.benchmark(photos)
+    job = partial(fl.train, benchmark, fl.MoTiC(), "smoke", out=tmp_path / "a run", progress=False)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        run = pool.submit(job).result()
+    assert same_weights(run.encoder, train(benchmark).encoder)
