@@ -5,51 +5,17 @@ image draws its own (operation, magnitude); images that drew the same are then p
 torchvision together. All functions take and give uint8 (N, 3, H, W), and may work in place.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.transforms import AutoAugment, AutoAugmentPolicy, InterpolationMode
-from torchvision.transforms.v2 import functional as TF
 
-BILINEAR = InterpolationMode.BILINEAR
 LEVELS = 17  # a continuous magnitude is drawn from this many even steps, so that images share it
 
 Operation = tuple[str, float]
 
-
-def _affine(images: Tensor, **change: Any) -> Tensor:
-    unchanged = {"angle": 0.0, "translate": [0, 0], "scale": 1.0, "shear": [0.0, 0.0]}
-    return TF.affine(images, interpolation=BILINEAR, **unchanged | change)
-
-
-def _shear(images: Tensor, x: float, y: float) -> Tensor:
-    return _affine(images, shear=[math.degrees(math.atan(s)) for s in (x, y)], center=[0, 0])
-
-
-OPERATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
-    "ShearX": lambda x, m: _shear(x, m, 0),
-    "ShearY": lambda x, m: _shear(x, 0, m),
-    "TranslateX": lambda x, m: _affine(x, translate=[int(m * x.shape[-1]), 0]),
-    "TranslateY": lambda x, m: _affine(x, translate=[0, int(m * x.shape[-2])]),
-    "Rotate": lambda x, m: TF.rotate(x, m, interpolation=BILINEAR),
-    "Brightness": lambda x, m: TF.adjust_brightness(x, 1 + m),
-    "Color": lambda x, m: TF.adjust_saturation(x, 1 + m),
-    "Contrast": lambda x, m: TF.adjust_contrast(x, 1 + m),
-    "Sharpness": lambda x, m: TF.adjust_sharpness(x, 1 + m),
-    "Posterize": lambda x, m: TF.posterize(x, int(m)),
-    "Solarize": lambda x, m: TF.solarize(x, 255 * m),
-    "AutoContrast": lambda x, m: TF.autocontrast(x),
-    "Equalize": lambda x, m: TF.equalize(x),
-    "Invert": lambda x, m: TF.invert(x),
-    "Hue": lambda x, m: TF.adjust_hue(x, m),
-    "Grey": lambda x, m: TF.rgb_to_grayscale(x, 3),
-    "Blur": lambda x, m: TF.gaussian_blur(x, [5, 5], [m, m]),
-}
 
 # AutoAugment's magnitudes (Cubuk et al., 2019): the largest of ten steps, taken with either sign.
 SIGNED = {"ShearX": 0.3, "ShearY": 0.3, "TranslateX": 150 / 331, "TranslateY": 150 / 331}
@@ -69,6 +35,8 @@ def magnitude(name: str, level: int | None, sign: int) -> float:
 
 def apply_drawn(images: Tensor, menu: Sequence[Operation], drawn: np.ndarray) -> Tensor:
     """Apply `menu[drawn[i]]` to image i, or nothing where `drawn[i]` is -1."""
+    from fscil_lab.data.operations import OPERATIONS  # torchvision takes a second to import
+
     # Equal entries of the menu share one call.
     drawn = np.array([*map(menu.index, menu), -1])[drawn]
     order = np.argsort(drawn, kind="stable")
@@ -84,6 +52,8 @@ def apply_drawn(images: Tensor, menu: Sequence[Operation], drawn: np.ndarray) ->
 @cache
 def _stages(policy: str) -> list[tuple[list[Operation], np.ndarray]]:
     """For each of the two stages: its menu, two signs a sub-policy, and each one's odds."""
+    from torchvision.transforms import AutoAugment, AutoAugmentPolicy
+
     sub_policies = AutoAugment(AutoAugmentPolicy(policy)).policies
     return [
         (

@@ -52,6 +52,8 @@ def _rows(
                 f"Fill in {' and '.join(columns)}, and quote a name that holds {separator!r}."
             )
         rows.append(row)
+    if not rows:
+        raise FscilError(f"{path} has a header and no rows.")
     return rows
 
 

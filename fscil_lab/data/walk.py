@@ -16,8 +16,8 @@ MAX_IMAGES = 2_000_000  # ImageNet-1k has 1.3 million
 
 
 def folded(name: str) -> str:
-    """Equal for names that differ only in case, or in how macOS stores accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """Equal for names that differ only in case, in how macOS stores accents, or in a pasted space."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:

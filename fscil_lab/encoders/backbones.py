@@ -38,14 +38,20 @@ def build_backbone(name: str, pretrained: bool = False) -> tuple[nn.Module, int]
     return network, width
 
 
-def _cached(name: str) -> dict[str, Any] | None:
-    """Point timm at weights that it has already, or it would ask the hub, and stall offline."""
+def _local_weights(name: str) -> dict[str, Any] | None:
+    """Point timm at weights that it has already, or else check that the hub answers.
+
+    Left to itself it would always ask the hub, and retry for a minute when offline.
+    """
+    import huggingface_hub as hub
     import timm
-    from huggingface_hub import try_to_load_from_cache
 
     repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
-    file = repository and try_to_load_from_cache(repository, "model.safetensors")
-    return {"file": file, "custom_load": False} if isinstance(file, str) else None
+    if repository:
+        if isinstance(file := hub.try_to_load_from_cache(repository, "model.safetensors"), str):
+            return {"file": file, "custom_load": False}
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, "config.json"), timeout=30)
+    return None
 
 
 def pretrained_timm_model(name: str) -> Any:
@@ -53,7 +59,7 @@ def pretrained_timm_model(name: str) -> Any:
 
     try:
         return timm.create_model(
-            name, pretrained=True, num_classes=0, pretrained_cfg_overlay=_cached(name)
+            name, pretrained=True, num_classes=0, pretrained_cfg_overlay=_local_weights(name)
         )
     except Exception as error:  # the hub's clients raise many kinds, with no common base
         raise WeightsUnavailable(

@@ -66,15 +66,18 @@ class Encoder(nn.Module):
         self.history = History(pretraining="ImageNet" if pretrained else "none")
         self.network, self.width = self._build(pretrained)
         for name, colour in zip(("mean", "std"), normalisation, strict=True):
-            self.register_buffer(name, 255 * torch.tensor(colour).view(3, 1, 1), persistent=False)
+            self.register_buffer(name, 255 * torch.tensor(colour), persistent=False)
         self.to(memory_format=torch.channels_last)
 
     def _build(self, pretrained: bool) -> tuple[nn.Module, int]:
         return build_backbone(self.backbone, pretrained)
 
     def normalise(self, images: Tensor) -> Tensor:
-        pixels = images.contiguous(memory_format=torch.channels_last)  # cheap while it is uint8
-        return (pixels.float() - self.mean).div_(self.std)
+        """To float32 in channels-last memory. By whole rows, as a CPU is slow three at a time."""
+        images, width = images.contiguous(memory_format=torch.channels_last), images.shape[-1]
+        rows = images.permute(0, 2, 3, 1).flatten(2)
+        rows = (rows.float() - self.mean.repeat(width)).div_(self.std.repeat(width))
+        return rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.normalise(images)).float()

@@ -116,9 +116,8 @@ class SPPRHead(TrainedHead):
 
     def scores(self, base: BaseClasses, shots: Tensor, queries: Tensor) -> Tensor:
         relation = self.network.relation
-        prototypes = relation.prototypes
-        for start in range(0, len(shots), self.ways):  # each session refines the last one's set
-            means = shots[start : start + self.ways, :, 0].mean(1)
-            prototypes = relation.refine(torch.cat([prototypes, means]), prototypes)
+        # Refined once, as in training. Refining each session's refined set again would drift.
+        every = torch.cat([relation.prototypes, shots[:, :, 0].mean(1)])
+        prototypes = relation.refine(every, kept=every[: -self.ways] if len(shots) else every)
         blocks = queries[:, 0].split(max(1, BLOCK // len(prototypes)))
         return torch.cat([relation(block, prototypes) for block in blocks])

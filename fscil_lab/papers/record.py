@@ -32,7 +32,7 @@ CKA = "cifar100/cka"
 LAMBDAS = (0, 0.5, 1, 1.5, 2.5, 4)
 # The `quick` preset, enlarged as far as two cores allow; and the number of seeds.
 SWEEPS = {
-    "cifar100/lambda_moti": (MoTiC(train_images=0, epochs=4), 2),
+    "cifar100/lambda_moti": (MoTiC(train_images=0, epochs=4), 1),
     "leaves/lambda_moti": (MoTiC(), 3),
 }
 

@@ -53,6 +53,7 @@ class Stepper(Panel):
             "shots": slider("shots", 1, most, protocol.shots),
             "draw": slider("draw", 0, DRAWS, 0),
         }
+        controls["draw"].disabled = len(splits[0].pool) == splits[0].shots.size  # no spare images
         self.play = w.Play(controls["session"].value, min=0, max=protocol.sessions, interval=700)
         w.link((self.play, "value"), (controls["session"], "value"))
         choices = [controls[name] for name in ("model", "head") if len(controls[name].options) > 1]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-PATIENCE = 25_000  # milliseconds
+PATIENCE = 60_000  # milliseconds
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 

@@ -85,6 +85,11 @@ def test_help_loads_nothing_heavy():
     assert not {"torch", "numpy", "pydantic"} & loaded_after("import fscil_lab.cli")
 
 
+def test_scoring_a_recording_loads_no_vision_library():
+    loaded = loaded_after("import fscil_lab as fl; fl.evaluate('cifar100/ce')")
+    assert not {"torchvision", "timm", "sklearn"} & loaded
+
+
 def test_training_runs_on_a_bare_server():
     code = "import fscil_lab as fl; fl.evaluate(fl.train(fl.benchmark('leaves'), 'ssfe', 'smoke'))"
     assert not {"IPython", "ipywidgets", "pytorch_grad_cam", "matplotlib"} & loaded_after(code)

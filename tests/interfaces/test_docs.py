@@ -2,11 +2,12 @@
 
 import re
 import shlex
-import subprocess
-import sys
 
 import pytest
-from helpers import ROOT, cli, picture, write_folder
+from helpers import ROOT, picture, write_folder
+from typer.testing import CliRunner
+
+from fscil_lab.cli import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,7 +22,8 @@ def blocks(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )
-def test_snippets_run(page, tmp_path):
+def test_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write_folder(tmp_path / "photos", [f"class {number}" for number in range(1, 7)], 8)
     (tmp_path / "unsorted").mkdir()
     picture(9, 0).save(tmp_path / "unsorted/new.jpg")
@@ -29,14 +31,12 @@ def test_snippets_run(page, tmp_path):
         # A shipped encoder stands in for the download; test_classifier.py tries the real one.
         code = code.replace("dinov2-small", "leaves/motic").replace("quick", "smoke")
         if kind == "python":
-            subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+            exec(code, {})
             continue
         for program, *arguments in map(shlex.split, code.splitlines()):
-            assert program == "fscil-lab"
-            done = cli(
-                *arguments, *["--encoder", "leaves/motic"] * (arguments[0] == "learn"), cwd=tmp_path
-            )
-            assert done.returncode == 0, done.stderr
+            arguments += ["--encoder", "leaves/motic"] * (arguments[0] == "learn")
+            done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+            assert (program, done.exit_code) == ("fscil-lab", 0), done.output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,22 +13,24 @@ from browser import chromium, jupyterlab, run_all
 from helpers import ROOT
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
+ALONE = ["--no-deps", "--no-build-isolation"]
 
 
 def install(requirement, folder):
     venv.create(folder)
     paths = sysconfig.get_paths("venv", {"base": folder, "platbase": folder})
     python = shutil.which("python", path=paths["scripts"])
-    subprocess.run([*PIP, "--python", python, "install", "--no-deps", requirement], check=True)
     # A plain path adds the libraries, but not the checkout's own editable link.
     Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    command = [*PIP, "--python", python, "install", *ALONE, "--ignore-installed", requirement]
+    subprocess.run(command, check=True)
     return python, shutil.which("fscil-lab", path=paths["scripts"])
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_lab_learn_and_predict(source, photos, tmp_path, monkeypatch):
     if source == "wheel":
-        subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+        subprocess.run([*PIP, "wheel", *ALONE, "--wheel-dir", tmp_path, ROOT], check=True)
         (requirement,) = tmp_path.glob("*.whl")
         assert requirement.stat().st_size < 30e6
     elif (ROOT / ".git").exists():

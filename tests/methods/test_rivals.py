@@ -223,7 +223,8 @@ def test_sppr_scores_joined_pairs_and_refines_old_prototypes():
         unit(2, 5, 1, 6, seed=1),
     )
     before, after = (head.scores(None, shots[:n], features[:, None]) for n in (0, 2))
-    torch.testing.assert_close(before, literal)
+    refined = relation.refine(relation.prototypes, relation.prototypes)
+    torch.testing.assert_close(before, relation(features, refined))
     assert after.shape == (2, 5)
     assert not torch.allclose(after[:, :3], before)
 

@@ -119,10 +119,7 @@ def test_collapse_monitor():
 
 
 def test_absent_pretrained_weights_never_become_random(monkeypatch):
-    def offline(*args, **kwargs):
-        raise ConnectionError("no network")
-
-    monkeypatch.setattr("timm.create_model", offline)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)  # and offline
     with pytest.raises(fl.FscilError, match=r"resnet18\.tv_in1k"):
         backbones.build_backbone("resnet18", pretrained=True)
 

@@ -1,0 +1,57 @@
+"""Two accuracy figures of docs/results.md that no command of the product gives.
+
+Usage:
+    python benchmarks/accuracy.py pixels DATASET     session 0 with class means of raw pixels
+    python benchmarks/accuracy.py photos FOLDER [OTHER]
+        learn each class's first five photos and predict its next 15; OTHER holds unlike photos
+"""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+import fscil_lab as fl
+from fscil_lab.data.folder import class_folders
+from fscil_lab.data.framing import Framing
+from fscil_lab.features.base_classes import BaseClasses
+
+
+def pixels(dataset: str) -> None:
+    benchmark = fl.benchmark(dataset)
+    rows = benchmark.base, benchmark.test_rows(0)
+    train, test = (benchmark.images.read(r, Framing(32, 32)).float().flatten(1) for r in rows)
+    known, truth = (torch.from_numpy(benchmark.labels[r]) for r in rows)
+    means = BaseClasses(lambda: train, known).means
+    scores = {
+        "cosine": F.normalize(test) @ F.normalize(means).T,
+        "distance": -torch.cdist(test, means),
+    }
+    for name, score in scores.items():
+        print(
+            f"{benchmark.title}, by {name}: {100 * (score.argmax(1) == truth).float().mean():.2f}%"
+        )
+
+
+def photos(folder: str, other: str | None = None) -> None:
+    root, classes, _ = class_folders(Path(folder))
+    model = fl.Classifier()
+    model.learn({name: [root / file for file in files[:5]] for name, files in classes.items()})
+    tried = [(name, root / file) for name, files in classes.items() for file in files[5:20]]
+    answers = model.predict([path for _, path in tried])
+    right = sum(answer.label == name for answer, (name, _) in zip(answers, tried, strict=True))
+    flagged = sum(answer.unfamiliar for answer in answers)
+    print(
+        f"{100 * right / len(tried):.1f}% of {len(tried)} photos; {flagged} flagged", model.check()
+    )
+    if other:
+        root, classes, _ = class_folders(Path(other))
+        strangers = model.predict([root / file for files in classes.values() for file in files[:2]])
+        print(
+            f"{sum(answer.unfamiliar for answer in strangers)} of {len(strangers)} others flagged"
+        )
+
+
+if __name__ == "__main__":
+    {"pixels": pixels, "photos": photos}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,36 @@
+"""Files that a release wrote. They must open, whole, in every later one: never remake them."""
+
+import pytest
+from helpers import ROOT, picture
+
+import fscil_lab as fl
+from fscil_lab.analysis.sweep_result import Sweep
+from fscil_lab.features.recordings import names
+
+VERSION_1 = ROOT / "tests/stored/1"
+
+
+def test_run():
+    run = fl.Run(VERSION_1 / "run")
+    assert (run.settings["epochs"], list(run.curves)) == (2, ["ce"])
+    assert run.result.confusion().sum() == 40
+    # Another processor may round one image to another class.
+    again = fl.evaluate(run)
+    assert (again.setup, again.last) == (run.result.setup, pytest.approx(run.result.last, abs=2.6))
+
+
+def test_model():
+    model = fl.Classifier.load(VERSION_1 / "model.fscil")
+    assert model.classes == {"rose": 3, "叶子": 3}
+    assert model.predict(picture(1, 0))[0].label == "叶子"
+
+
+def test_sweep():
+    assert Sweep.load(VERSION_1 / "sweep.json").table()["lr"].tolist() == [0.1, 0.2]
+
+
+@pytest.mark.parametrize("name", names())
+def test_recording_says_how_it_was_made(name):
+    about = fl.recording(name).about
+    assert all(about[key] for key in ("settings", "hardware", "recorded_by", "credit"))
+    assert about["command"].startswith(f"fscil-lab record {name} ")
