@@ -16,7 +16,7 @@ MAX_IMAGES = 2_000_000  # ImageNet-1k has 1.3 million
 
 
 def folded(name: str) -> str:
-    """Equal for names that differ only in case, in how macOS stores accents, or in a pasted space."""
+    """Equal for names that differ only in case, in how macOS stores accents, or in a hard space."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 
