@@ -1,21 +1,27 @@
-"""Two accuracy figures of docs/results.md that no command of the product gives.
+"""Accuracy figures of docs/results.md that no command of the product gives.
 
 Usage:
     python benchmarks/accuracy.py pixels DATASET     session 0 with class means of raw pixels
     python benchmarks/accuracy.py photos FOLDER [OTHER]
         learn each class's first five photos and predict its next 15; OTHER holds unlike photos
+    python benchmarks/accuracy.py draws FOLDER       the same over 200 draws of the five photos
 """
 
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
 import fscil_lab as fl
+from fscil_lab.classifier.photos import as_tensor
+from fscil_lab.data.decode import decode
 from fscil_lab.data.folder import class_folders
 from fscil_lab.data.framing import Framing
 from fscil_lab.features.base_classes import BaseClasses
+from fscil_lab.features.extract import embed
+from fscil_lab.heads.ncm import fused_cosine
 
 
 def pixels(dataset: str) -> None:
@@ -53,5 +59,25 @@ def photos(folder: str, other: str | None = None) -> None:
         )
 
 
+def draws(folder: str) -> None:
+    root, classes, _ = class_folders(Path(folder))
+    encoder, generator = fl.encoder_of("dinov2-small"), np.random.default_rng(0)
+    features = []
+    for files in classes.values():
+        crops = [as_tensor(decode(root / file), encoder.framing) for file in sorted(files)]
+        features.append(embed(encoder, torch.stack(crops)))
+
+    def accuracy(classes: list[torch.Tensor]) -> float:
+        means = torch.stack([members[:5].mean(0) for members in classes])
+        right = [
+            fused_cosine(members[5:], means).argmax(1) == c for c, members in enumerate(classes)
+        ]
+        return 100 * torch.cat(right).float().mean().item()
+
+    drawn = [accuracy([f[generator.permutation(len(f))] for f in features]) for _ in range(200)]
+    print(f"First five by plain file name: {accuracy(features):.1f}%")
+    print(f"Drawn: mean {np.mean(drawn):.1f}%, standard deviation {np.std(drawn):.1f}")
+
+
 if __name__ == "__main__":
-    {"pixels": pixels, "photos": photos}[sys.argv[1]](*sys.argv[2:])
+    {"pixels": pixels, "photos": photos, "draws": draws}[sys.argv[1]](*sys.argv[2:])

@@ -13,7 +13,7 @@ SYMBOLS = {"lambda_moti": "λ_MoTi", "lambda_ssc": "λ_ssc", "alpha": "α", "bet
 PANELS = {
     "last": "last session, all classes (%)",
     "new": "last session, new classes (%)",
-    "cosine": "mean cosine between base classes",
+    "cosine": "cosine between base classes",
 }
 
 
