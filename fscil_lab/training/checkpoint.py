@@ -51,6 +51,7 @@ class Checkpoint:
         except FscilError as error:
             raise FscilError(f"{error} Delete it to train from the start.") from None
         step.restore(tensors)
+        step.names = list(about["names"])
         if about["scaler"]:
             step.scaler.load_state_dict(about["scaler"])
         log.done, log.seconds, log.names = about["done"], about["seconds"], about["names"]

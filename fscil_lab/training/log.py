@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from fscil_lab.errors import FscilError
 
@@ -28,7 +28,7 @@ class Log:
 
     def extend(self, names: list[str], rows: list[Tensor]) -> None:
         """Add some steps' values. This waits for the device, so it is not called every step."""
-        new = torch.stack(rows).float().cpu().numpy()
+        new = pad_sequence(rows, batch_first=True).float().cpu().numpy()
         if not np.isfinite(new).all():
             step, term = np.argwhere(~np.isfinite(new))[0]
             raise FscilError(
@@ -36,8 +36,9 @@ class Log:
                 f"{(self.done + step) // self.steps_per_epoch + 1}, so training stopped and no "
                 "score was written. Try a lower learning rate or smaller loss weights."
             )
-        if not self.done:
-            self.names, self.values = names, np.zeros((self.steps, len(names)), np.float32)
+        if len(names) > len(self.names):
+            wider = (0, self.steps - len(self.values)), (0, len(names) - len(self.names))
+            self.names, self.values = list(names), np.pad(self.values, wider)
         self.values[self.done : self.done + len(new)] = new
         self.done += len(new)
 

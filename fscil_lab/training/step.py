@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -41,21 +42,19 @@ class Step:
 
     def learn(self, views: Tensor, labels: Tensor) -> Tensor:
         batch, terms = self._forward(views, labels)
+        total = _total(terms)
         self.network.zero_grad()
-        self.scaler.scale(torch.stack(list(terms.values())).sum()).backward()
+        self.scaler.scale(total).backward()
         for optimizer in self.optimizers.all:
             self.scaler.step(optimizer)
         self.scaler.update()
         with torch.no_grad():
             values = terms | self.recipe.monitors(batch)
             self.recipe.after_step(batch)
-            if self.names not in ([], list(values)):
-                raise FscilError(
-                    f"The loss had the terms {self.names} and now has {list(values)}. Return "
-                    "every term at every step, with weight 0 where it is off."
-                )
-            self.names = list(values)
-            return torch.stack(list(values.values()))
+            # A user's term may be there in some epochs only. In the others it counts as 0.
+            self.names += [name for name in values if name not in self.names]
+            zero = total.new_zeros(())
+            return torch.stack([values.get(name, zero) for name in self.names])
 
     def __call__(self, views: Tensor, labels: Tensor) -> Tensor:
         if self._run is None:
@@ -81,9 +80,8 @@ class Step:
         inputs = views.clone(), labels.clone()
         if self._compile:
             self._try_compiling(*inputs)
-        replay = (
-            capture(lambda: self.learn(*inputs)) if self._graph else lambda: self.learn(*inputs)
-        )
+        work = partial(self.learn, *inputs)
+        replay = capture(work) if self._graph else work
         self.restore(before)
 
         def run(views: Tensor, labels: Tensor) -> Tensor:
@@ -102,6 +100,13 @@ class Step:
         except torch._dynamo.exc.TorchDynamoException as error:
             warnings.warn(f"Compilation failed, so training runs eagerly: {error}", stacklevel=1)
             self._forward = self.forward
+
+
+def _total(terms: dict[str, Tensor]) -> Tensor:
+    values = list(terms.values()) if isinstance(terms, dict) else []
+    if not values or not all(isinstance(term, Tensor) and term.dim() == 0 for term in values):
+        raise FscilError('`losses` must return named scalar tensors, such as {"ce": loss.mean()}.')
+    return torch.stack(values).sum()
 
 
 def capture(work: Callable[[], Tensor]) -> Callable[[], Tensor]:

@@ -162,6 +162,28 @@ def test_loss_that_is_not_finite(leaves, tmp_path):
     assert not (tmp_path / "result.json").exists()
 
 
+def test_term_that_only_some_epochs_have(leaves, tmp_path, every_step):
+    class Late(fl.Method):
+        def losses(self, batch):
+            late = {"late": batch.features.mean()} if batch.epoch == 1 else {}
+            return late | super().losses(batch)
+
+    with pytest.raises(Stopped):
+        train(leaves, Late(epochs=3), out=tmp_path, progress=StopAt(12))
+    curves = train(leaves, Late(epochs=3), out=tmp_path).curves
+    assert (curves["late"] > 0).tolist() == [False] * 5 + [True] * 5 + [False] * 5
+    assert (curves["ce"] > 1).all()
+
+
+def test_loss_that_is_no_scalar(leaves):
+    class Unreduced(fl.Method):
+        def losses(self, batch):
+            return {"size": batch.features.norm(dim=-1)}
+
+    with pytest.raises(fl.FscilError, match="named scalar tensors"):
+        train(leaves, Unreduced)
+
+
 def test_test_labels_do_not_touch_training(leaves, smoke_run, tmp_path):
     labels = leaves.labels.copy()
     labels[leaves.test] = np.random.default_rng(0).permutation(labels[leaves.test])
