@@ -75,8 +75,8 @@ class Encoder(nn.Module):
     def normalise(self, images: Tensor) -> Tensor:
         """To float32 in channels-last memory. By whole rows, as a CPU is slow three at a time."""
         images, width = images.contiguous(memory_format=torch.channels_last), images.shape[-1]
-        rows = images.permute(0, 2, 3, 1).flatten(2)
-        rows = (rows.float() - self.mean.repeat(width)).div_(self.std.repeat(width))
+        rows = images.permute(0, 2, 3, 1).flatten(2).to(torch.float32, copy=True)
+        rows = rows.sub_(self.mean.repeat(width)).div_(self.std.repeat(width))
         return rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
 
     def forward(self, images: Tensor) -> Tensor:
