@@ -21,6 +21,13 @@ class Lesson:
     preset: str
     benchmark: "Benchmark"
 
+    @property
+    def lighter(self) -> dict[str, Any]:
+        """Settings that keep a notebook of many runs short: smaller leaves."""
+        return (
+            {"image_size": 24} if (self.preset, self.benchmark.name) == ("quick", "leaves") else {}
+        )
+
     def __repr__(self) -> str:
         return f"Preset {self.preset} on {self.benchmark!r}"
 

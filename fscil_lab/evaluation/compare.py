@@ -54,6 +54,8 @@ def compare(results: Results, quoted: Sequence[str] = ()) -> Table:
             f"Group {number}: {first.setup.data}, {first.protocol}, {first.setup.standing}."
         )
     caption = "Accuracy in percent. Base, New and Harmonic are the last session's."
+    if any("vs first" in row for row in rows):
+        caption += " ± is the 95% interval over redraws; `vs first` is from the first result given."
     return Table(rows).dropna(axis=1, how="all").captioned(caption, *notes, *scales.notes())
 
 
