@@ -1,7 +1,7 @@
 """Running a frozen encoder over images, once."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 
 import numpy as np
@@ -33,13 +33,13 @@ def full_precision() -> Iterator[None]:
         yield
 
 
-def embed(encoder: Encoder, images: Tensor, mirror: bool = False) -> Tensor:
-    """uint8 (N, 3, H, W) -> f(T_m x), (N, M, d), on the CPU. The encoder must be in eval mode.
+def mirror_mean(encode: Callable[[bool], Tensor], mirror: bool) -> Tensor:
+    """`encode(flipped)` of the images, with `mirror` averaged with that of their mirror images."""
+    return (encode(False) + encode(True)) / 2 if mirror else encode(False)
 
-    With `mirror`, each feature is averaged with that of the mirrored image.
-    """
-    if mirror:
-        return (embed(encoder, images) + embed(encoder, images.flip(-1))) / 2
+
+def embed(encoder: Encoder, images: Tensor) -> Tensor:
+    """uint8 (N, 3, H, W) -> f(T_m x), (N, M, d), on the CPU. The encoder must be in eval mode."""
     with full_precision():
         turned = rotate(images.to(encoder.mean.device), encoder.rotations)
         return encoder(turned.flatten(0, 1)).unflatten(0, turned.shape[:2]).cpu()

@@ -1,6 +1,6 @@
 """An encoder's features of a benchmark. Everything that a widget moves lies after this."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from fscil_lab.data.benchmark import Benchmark
 from fscil_lab.devices import pick_device
 from fscil_lab.encoders import Encoder
 from fscil_lab.features.base_classes import BaseClasses
-from fscil_lab.features.extract import cached_extract
+from fscil_lab.features.extract import cached_extract, mirror_mean
 
 
 class Features:
@@ -46,13 +46,8 @@ class Features:
         self._known[rows] = True
 
     def _encode(self, rows: np.ndarray) -> Tensor:
-        versions = [
-            cached_extract(
-                self.encoder, self.benchmark.images, rows, pick_device(self.device), flip
-            )
-            for flip in ((False, True) if self.mirror else (False,))
-        ]
-        return torch.stack(versions).mean(0)
+        images, device = self.benchmark.images, pick_device(self.device)
+        return mirror_mean(partial(cached_extract, self.encoder, images, rows, device), self.mirror)
 
     @cached_property
     def base(self) -> BaseClasses:

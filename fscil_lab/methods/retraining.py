@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fscil_lab.features.extract import extract
+from fscil_lab.features.extract import extract, mirror_mean
 from fscil_lab.features.features import Features
 from fscil_lab.heads.learner import Learner
 from fscil_lab.methods.method import Method
@@ -53,15 +54,9 @@ class Retrainer(Learner):
 
     def encode(self, rows: np.ndarray) -> Tensor:
         """(N, d) by the network as it is now, which no cache holds."""
-        encoder, images, device = (
-            self.network.encoder,
-            self.benchmark.images,
-            self.trainer.runtime.device,
-        )
-        flips = (False, True) if self.features.mirror else (False,)
-        return torch.stack([extract(encoder, images, rows, device, flip) for flip in flips]).mean(
-            0
-        )[:, 0]
+        images, device = self.benchmark.images, self.trainer.runtime.device
+        encode = partial(extract, self.network.encoder, images, rows, device)
+        return mirror_mean(encode, self.features.mirror)[:, 0]
 
     @torch.no_grad()
     def score(self, rows: np.ndarray) -> Tensor:
