@@ -19,6 +19,7 @@ from fscil_lab.runs.evaluate import Sources, named_features
 
 MOST_IMAGES = 100  # of each class
 NEIGHBOURS, PERPLEXITY, ITERATIONS = 10, 30, 500
+START = "random"  # from the default, PCA, every seed gives the same picture
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,15 @@ class Neighbourhood:
 
 def embed(points: Tensor, seed: int) -> np.ndarray:
     """(N, d) -> (N, 2), kept on disk."""
-    key = storage.digest(storage.checksum({"": points}), seed, PERPLEXITY, ITERATIONS)
+    key = storage.digest(storage.checksum({"": points}), seed, PERPLEXITY, ITERATIONS, START)
     path = cache_folder("tsne", f"{key}.safetensors")
     with contextlib.suppress(FscilError):
         return storage.read_tensors(path, "cache")[0]["plane"].numpy()
     from sklearn.manifold import TSNE
 
     perplexity = min(PERPLEXITY, (len(points) - 1) / 3)
-    plane = TSNE(perplexity=perplexity, max_iter=ITERATIONS, random_state=seed).fit_transform(
-        points
-    )
+    tsne = TSNE(perplexity=perplexity, max_iter=ITERATIONS, init=START, random_state=seed)
+    plane = tsne.fit_transform(points)
     storage.write_tensors(path, "cache", {"plane": torch.from_numpy(plane)})
     return plane
 

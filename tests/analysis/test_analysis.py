@@ -156,6 +156,11 @@ def test_overlap_and_spread():
     assert tsne.overlap_and_spread(unit(60, 8), labels)[0] == pytest.approx(100 * 40 / 59, abs=10)
 
 
+def test_another_seed_gives_another_tsne():
+    points = unit(40, 8).float()
+    assert not np.allclose(tsne.embed(points, 0), tsne.embed(points, 1), atol=0.1)
+
+
 def test_tsne_is_cached_and_names_near_matches(monkeypatch):
     (first,) = analysis.neighbourhoods("leaves/ce", "cultivar 30").values()
     monkeypatch.setattr("sklearn.manifold.TSNE", None)
