@@ -16,18 +16,18 @@ import torch.nn.functional as F
 
 import fscil_lab as fl
 from fscil_lab.classifier.photos import as_tensor
-from fscil_lab.data.decode import decode
-from fscil_lab.data.folder import class_folders
-from fscil_lab.data.framing import Framing
+from fscil_lab.datasets.folder import class_folders
 from fscil_lab.features.base_classes import BaseClasses
 from fscil_lab.features.extract import embed
 from fscil_lab.heads.ncm import fused_cosine
+from fscil_lab.images.decode import decode
+from fscil_lab.images.transform import TestTransform
 
 
 def pixels(dataset: str) -> None:
     benchmark = fl.benchmark(dataset)
     rows = benchmark.base, benchmark.test_rows(0)
-    train, test = (benchmark.images.read(r, Framing(32, 32)).float().flatten(1) for r in rows)
+    train, test = (benchmark.images.read(r, TestTransform(32, 32)).float().flatten(1) for r in rows)
     known, truth = (torch.from_numpy(benchmark.labels[r]) for r in rows)
     means = BaseClasses(lambda: train, known).means
     scores = {
@@ -64,7 +64,7 @@ def draws(folder: str) -> None:
     encoder, generator = fl.encoder_of("dinov2-small"), np.random.default_rng(0)
     features = []
     for files in classes.values():
-        crops = [as_tensor(decode(root / file), encoder.framing) for file in sorted(files)]
+        crops = [as_tensor(decode(root / file), encoder.transform) for file in sorted(files)]
         features.append(embed(encoder, torch.stack(crops)))
 
     def accuracy(classes: list[torch.Tensor]) -> float:

@@ -31,31 +31,38 @@ def our_step(
     method: str, dataset: str, preset: str = "paper", precision: str | None = None
 ) -> float:
     """A step with its share of the augmentation, through the parts that `fit` uses."""
-    from fscil_lab.runs.stages import build_network
-    from fscil_lab.training.feed import Feed
+    from fscil_lab.runs.stages import as_the_loop_follows, untrained_network
+    from fscil_lab.training.loader import Loader
+    from fscil_lab.training.loop import training_on
     from fscil_lab.training.runtime import Runtime
     from fscil_lab.training.step import Step
 
     (benchmark, settings), runtime = setting(method, dataset, preset), Runtime.pick(None, precision)
-    stage, labels = settings.earlier_stage(0), benchmark.labels[benchmark.base]
-    network = build_network(
-        settings, benchmark, 0, stage and build_network(stage[0], benchmark, 0, None)
+    labels, network = (
+        benchmark.labels[benchmark.base],
+        untrained_network(settings, benchmark.protocol.base),
     )
-    feed = Feed(
-        settings.recipe(labels), benchmark.images, benchmark.base, labels, 0, runtime.device
+    loader = Loader(
+        as_the_loop_follows(settings, labels),
+        benchmark.images,
+        benchmark.base,
+        labels,
+        0,
+        runtime.device,
     )
-    step = Step(feed.recipe, network.to(runtime.device).train(), runtime, steps=10**6)
-    step.optimizers.set_rate(0.1)
+    step = Step(loader.method, network.to(runtime.device).train(), runtime, steps=10**6)
+    step.optimizers.set_lr(0.1)
     step.epoch.fill_(1)
-    batches = (batch for epoch in count() for batch in feed.epoch(epoch))
-    steps = max(steps_and_rounds()[0], min(feed.chunk, feed.steps_per_epoch))  # whole chunks
+    batches = (batch for epoch in count() for batch in loader.epoch(epoch))
+    steps = max(steps_and_rounds()[0], min(loader.chunk, loader.steps_per_epoch))  # whole chunks
 
     def work() -> None:
         for _ in range(steps):
             values = step(*next(batches))
         values.cpu()
 
-    return typical(work, repeats=3 if steps == 1 else 2) / steps
+    with training_on(runtime.device):
+        return typical(work, repeats=3 if steps == 1 else 2) / steps
 
 
 def their_step(method: str, dataset: str) -> float:

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms as T
 
 from fscil_lab.devices import cores, pick_device
-from fscil_lab.encoders.resnet20 import CifarResNet
+from fscil_lab.encoders.resnets import CifarResNet
 
 TO_TENSOR = [T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 

@@ -18,9 +18,9 @@ import choose
 import fscil_lab as fl
 from fscil_lab import storage
 from fscil_lab.papers.items import PROJECTED, SWITCHED
-from fscil_lab.papers.record import ABLATION, LAMBDAS
-from fscil_lab.runs.stages import build_network
-from fscil_lab.training.control import ProgressBar, Stopped
+from fscil_lab.papers.recipes import ABLATION, LAMBDAS
+from fscil_lab.runs.stages import seeded_network
+from fscil_lab.training.callbacks import ProgressBar, Stopped
 from fscil_lab.training.runtime import Runtime
 from fscil_lab.training.trainer import Trainer
 
@@ -29,14 +29,14 @@ class Steps:
     """Each public method is a step, in order, and returns its report."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self.arguments, self.watcher = arguments, ProgressBar()
+        self.arguments, self.callback = arguments, ProgressBar()
         self.cifar = fl.benchmark("name:cifar100", data=arguments.data)
 
     def _preset(self, name: str) -> str:
         return "smoke" if self.arguments.rehearse else name
 
     def _sweep(self, methods, grid=None, preset="paper", seeds=1, benchmark=None):
-        how = {"out": self.arguments.runs, "validate": False, "progress": self.watcher}
+        how = {"out": self.arguments.runs, "validate": False, "progress": self.callback}
         made = fl.sweep(benchmark or self.cifar, methods, grid, self._preset(preset), seeds, **how)
         if made.failures:
             sys.exit("\n".join(made.failures))
@@ -55,10 +55,8 @@ class Steps:
             runtime = replace(
                 Runtime.pick(), compile=compiled and not self.arguments.rehearse, graph=graphed
             )
-            network = build_network(method, benchmark, 0, None)
-            log = Trainer(runtime, 0, self.watcher).fit(
-                network, method, benchmark, benchmark.base, name
-            )
+            network = seeded_network(method, benchmark.protocol.base, 0)
+            log = Trainer(runtime, 0, self.callback).fit(network, method, benchmark, benchmark.base)
             lines.append(f"{name} on {runtime}: {log.seconds / 3:.2f} s an epoch")
             lines.append(f"  after {log.compile_seconds:.0f} s of set-up; {log.latest()}")
         return "\n".join(lines)
@@ -103,7 +101,7 @@ class Steps:
         if self.arguments.rehearse:
             choose.CANDIDATES = {"rehearsal": {"epochs": 0}}
         full, runs = not self.arguments.rehearse, self.arguments.runs / "validation"
-        return repr(choose.compare(full, self.arguments.data, runs, self.watcher))
+        return repr(choose.compare(full, self.arguments.data, runs, self.callback))
 
     def fast(self) -> str:
         return self._with_both_heads("fast")
@@ -133,14 +131,14 @@ def main() -> None:
     arguments.runs /= "rehearsal" if arguments.rehearse else ""
 
     steps = Steps(arguments)
-    alarm = threading.Timer(60 * arguments.minutes, steps.watcher.stop.set)
+    alarm = threading.Timer(60 * arguments.minutes, steps.callback.stop.set)
     alarm.daemon = True
     alarm.start()
     try:
         for name in (name for name in vars(Steps) if not name.startswith("_")):
             path = arguments.runs / f"report-{name}.txt"
             if not path.exists():
-                if steps.watcher.stop.is_set():
+                if steps.callback.stop.is_set():
                     raise Stopped
                 report = getattr(steps, name)()
                 print(f"== {name}\n{report or 'Left out: its data was not given.'}", flush=True)

@@ -92,9 +92,9 @@ def noise_benchmark(name: str, classes: int, each: int, side: int, tests: int = 
     """Random pixels under a real data set's name, which picks that data set's presets."""
     import numpy as np
 
-    from fscil_lab.data.benchmark import Benchmark, Catalog
-    from fscil_lab.data.images import ArrayImages
-    from fscil_lab.data.protocol import Protocol
+    from fscil_lab.datasets.benchmark import Benchmark, Catalog
+    from fscil_lab.datasets.protocol import Protocol
+    from fscil_lab.images.source import ArrayImages
 
     rows = np.arange(classes * (each + tests))
     pixels = np.random.default_rng(0).integers(256, size=(len(rows), side, side, 3), dtype=np.uint8)

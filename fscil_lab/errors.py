@@ -5,7 +5,10 @@ from difflib import get_close_matches
 
 
 class FscilError(ValueError):
-    """Something that the user can put right. The command line prints it without a traceback."""
+    """Raised for a mistake that you can put right, such as an unknown name or a broken file.
+
+    It is a ValueError. The command line prints its message without a traceback.
+    """
 
 
 def listing(items: Sequence[str], most: int = 40) -> str:
@@ -14,10 +17,11 @@ def listing(items: Sequence[str], most: int = 40) -> str:
     return ", ".join(items[:most]) + rest
 
 
-def check_choice(what: str, name: str, choices: Iterable[str]) -> None:
-    """Refuse a name that is not among `choices`, giving near matches and the valid ones."""
+def check_choice(what: str, name: str, choices: Iterable[str], also: str = "") -> None:
+    """Refuse a name that is not among `choices`, giving near matches and what `also` would do."""
     choices = list(choices)
     if name not in choices:
         near = get_close_matches(str(name).lower(), choices)
         hint = f" Did you mean {' or '.join(near)}?" if near else ""
-        raise FscilError(f"Unknown {what} {name!r}.{hint} Choose from: {listing(choices, 100)}.")
+        valid = listing(choices, 100) + (f"; or give {also}" if also else "")
+        raise FscilError(f"Unknown {what} {name!r}.{hint} Choose from: {valid}.")

@@ -11,7 +11,7 @@ from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.paths import PathLike, bundled
 
 if TYPE_CHECKING:
-    from fscil_lab.data.benchmark import Benchmark
+    from fscil_lab.datasets.benchmark import Benchmark
 
 COPIED = ".copied.json"
 
@@ -33,13 +33,14 @@ class Lesson:
 
 
 def lesson(preset: str = "quick", dataset: PathLike = "auto") -> Lesson:
-    """The scale and the data of a notebook.
+    """A notebook's preset and data, as `.preset` and `.benchmark`.
 
-    `auto` is real CIFAR-100 if it is on this machine or the preset is `paper` (it is then
-    downloaded), and else the synthetic `leaves`. `FSCIL_LAB_PRESET` overrides the preset, which
-    is how the tests run the notebooks small.
+    Args:
+        preset: `FSCIL_LAB_PRESET` overrides it, which is how the tests run the notebooks small.
+        dataset: a name or a folder. `auto` is real CIFAR-100 if it is on this machine or the
+            preset is `paper` (it is then downloaded), and else the synthetic `leaves`.
     """
-    from fscil_lab.data import registry
+    from fscil_lab.datasets import registry
     from fscil_lab.methods.presets import PRESETS
 
     preset = os.environ.get("FSCIL_LAB_PRESET") or preset
@@ -51,7 +52,7 @@ def lesson(preset: str = "quick", dataset: PathLike = "auto") -> Lesson:
 
 
 def output(name: str) -> Path:
-    """Where a notebook writes: beside it, or under `FSCIL_LAB_OUTPUT`."""
+    """The path for a file `name` that a notebook writes: beside it, or under `FSCIL_LAB_OUTPUT`."""
     return Path(os.environ.get("FSCIL_LAB_OUTPUT", ""), name)
 
 
@@ -61,7 +62,7 @@ class Verdict(str):
 
 
 def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> str:
-    """Marks an exercise. Numbers and arrays may differ by a relative `tolerance`."""
+    """Mark an exercise: say whether `answer` is `expected`, within a relative `tolerance`."""
     import numpy as np
 
     if answer is None:
@@ -77,13 +78,13 @@ def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> str:
 
 
 def demo_photos(folder: PathLike) -> Path:
-    """Write synthetic leaves as files: `week 1` and `week 2` to learn from, and `unsorted` to try.
+    """Write synthetic leaves into `folder`: `week 1` and `week 2` to learn, `unsorted` to try.
 
     They are of cultivars that the shipped `leaves` encoders have never seen.
     """
     from PIL import Image
 
-    from fscil_lab.data import leaves
+    from fscil_lab.datasets import leaves
 
     catalog, folder = leaves.generate(0), Path(folder)
     pixels: Any = catalog.images

@@ -11,27 +11,16 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from fscil_lab.errors import FscilError
+from fscil_lab.migrations import MIGRATIONS
 from fscil_lab.paths import cache_folder
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-# The version that each kind of file is written in. Raising one needs a tested migration.
-VERSIONS = {
-    "encoder": 1,
-    "network": 1,
-    "checkpoint": 1,
-    "run": 1,
-    "split": 1,
-    "result": 1,
-    "predictions": 1,
-    "recording": 1,
-    "classifier": 1,
-    "sweep": 1,
-    "cka": 1,
-    "figures": 1,
-    "cache": 1,
-}
+KINDS = ["encoder", "network", "checkpoint", "run", "split", "result", "predictions", "recording"]
+KINDS += ["classifier", "sweep", "cka", "figures", "cache"]
+VERSIONS = {kind: 1 + len(MIGRATIONS.get(kind, ())) for kind in KINDS}
+"""The version that each kind of file is written in. Only a migration raises one."""
 
 
 @contextmanager
@@ -93,7 +82,7 @@ def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unstamped(path: Path, kind: str, stored: Any) -> dict[str, Any]:
-    """The content of a stored record, once its kind and version are known to be readable."""
+    """The content of a stored record of any earlier version, as today's would hold it."""
     if not isinstance(stored, dict) or stored.get("format") != f"fscil_lab.{kind}":
         raise FscilError(f"{path} is not a fscil_lab {kind} file.")
     if stored["version"] > VERSIONS[kind]:
@@ -101,7 +90,10 @@ def unstamped(path: Path, kind: str, stored: Any) -> dict[str, Any]:
             f"{path} has {kind} format {stored['version']}, and this release reads up to "
             f"{VERSIONS[kind]}. Upgrade fscil_lab to open it."
         )
-    return {key: value for key, value in stored.items() if key not in ("format", "version")}
+    content = {key: value for key, value in stored.items() if key not in ("format", "version")}
+    for migrate in MIGRATIONS.get(kind, [])[stored["version"] - 1 :]:
+        content = migrate(content)
+    return content
 
 
 @contextmanager
@@ -153,10 +145,13 @@ def write_safetensors(
     path: Path, tensors: Mapping[str, "Tensor"], metadata: dict[str, str]
 ) -> None:
     from safetensors.torch import save
+    from torch import contiguous_format
 
-    write_bytes(
-        path, save({k: t.detach().cpu().contiguous() for k, t in tensors.items()}, metadata)
-    )
+    # Copies, as safetensors refuses tensors that share memory, such as tied weights.
+    copies = {
+        k: t.detach().cpu().clone(memory_format=contiguous_format) for k, t in tensors.items()
+    }
+    write_bytes(path, save(copies, metadata))
 
 
 def write_tensors(

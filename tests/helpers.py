@@ -1,13 +1,15 @@
+import csv
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
-from fscil_lab.training.control import Watcher
+from fscil_lab.training.callbacks import Callback
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -51,7 +53,7 @@ def unit(*shape, seed=0):
     return torch.nn.functional.normalize(torch.randn(*shape, generator=generator).double(), dim=-1)
 
 
-class StopAt(Watcher):
+class StopAt(Callback):
     """Asks for a stop once a stage has taken `step` steps. Needs a report at every step."""
 
     def __init__(self, step):
@@ -61,3 +63,15 @@ class StopAt(Watcher):
     def update(self, log):
         if log.done >= self.step - 1:
             self.stop.set()
+
+
+def assert_as_expected(shared, name, scored):
+    with (shared / "reference/expected.csv").open() as file:
+        row = next(row for row in csv.DictReader(file) if row["encoder"] == name)
+    last = scored["sessions"][-1]
+    ours = [s["accuracy"] for s in scored["sessions"]] + [
+        scored["average"],
+        last["base"],
+        last["new"],
+    ]
+    assert ours == pytest.approx([float(value) for value in list(row.values())[2:]], abs=0.0301)

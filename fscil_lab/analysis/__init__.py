@@ -1,4 +1,4 @@
-"""Looking inside encoders, and sweeping over settings. Numbers only: `plots` draws them."""
+"""Looking inside encoders: CAM, t-SNE, CKA and the prior. Numbers only: `plots` draws them."""
 
 from fscil_lab.analysis.cam import Explainer, explainers, object_focus
 from fscil_lab.analysis.cka import cka, layer_cka
@@ -9,9 +9,9 @@ from fscil_lab.analysis.geometry import (
     nearest_base_classes,
 )
 from fscil_lab.analysis.prior import PrototypeErrors, posterior, simulate
-from fscil_lab.analysis.sweep_result import recorded_sweeps
-from fscil_lab.analysis.sweeps import sweep
 from fscil_lab.analysis.tsne import neighbourhoods
+from fscil_lab.runs.sweep_result import recorded_sweeps
+from fscil_lab.runs.sweeps import sweep
 
 __all__ = [
     "Explainer",

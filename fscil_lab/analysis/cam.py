@@ -8,16 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fscil_lab.data.benchmark import Benchmark
-from fscil_lab.data.leaves import LeafImages
-from fscil_lab.data.protocol import by_class
+from fscil_lab.datasets.benchmark import Benchmark
+from fscil_lab.datasets.leaves import LeafImages
+from fscil_lab.datasets.protocol import by_class
+from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.encoders import Encoder
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.evaluation.compare import plus_minus
+from fscil_lab.evaluation.metrics import plus_minus
 from fscil_lab.features.extract import embed, frozen_copy
 from fscil_lab.features.recordings import Recording
 from fscil_lab.heads.ncm import fused_cosine, prototypes
-from fscil_lab.runs.evaluate import Sources, named_features
+from fscil_lab.runs.models import Sources, encoder_of, named_features
 from fscil_lab.tables import Table
 
 VARIANTS = ("GradCAM", "HiResCAM", "GradCAMPlusPlus", "XGradCAM", "LayerCAM")
@@ -44,7 +45,13 @@ class Similarity(nn.Module):
 
 
 class Explainer:
-    """Maps for one encoder and its prototypes (C, M, d). It works on a copy of the encoder."""
+    """Class activation maps of one encoder. It works on a copy, and leaves yours as it was.
+
+    Args:
+        encoder: any encoder whose blocks give maps or patch tokens.
+        means: (C, M, d), a prototype for each class.
+        classes: their names.
+    """
 
     def __init__(self, encoder: Encoder, means: Tensor, classes: Sequence[str]) -> None:
         with torch.inference_mode(False):  # tensors made under it cannot take gradients
@@ -53,9 +60,11 @@ class Explainer:
 
     @property
     def layers(self) -> list[str]:
+        """Where a map can be taken, first to last."""
         return list(self.encoder.map_layers())
 
     def scores(self, images: Tensor) -> Tensor:
+        """uint8 (N, 3, H, W) -> (N, C) cosines to the prototypes."""
         return fused_cosine(embed(self.encoder, images), self.means)
 
     def maps(
@@ -70,7 +79,10 @@ class Explainer:
         from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
         if not self.layers:
-            raise FscilError(f"{self.encoder.backbone} has no layer to take a map from.")
+            raise FscilError(
+                f"{self.encoder.backbone} has no block that gives a map. Name its blocks in an "
+                "attribute of the network, such as block_names = ['features.4']."
+            )
         layer = layer or self.layers[-1]
         check_choice("layer", layer, self.layers)
         check_choice("CAM variant", variant, VARIANTS)
@@ -118,7 +130,7 @@ class Explainers:
         return f"Measured here on test images of {self.benchmark.title} ({scales})."
 
     def images(self, model: str, rows: np.ndarray) -> Tensor:
-        return self.benchmark.images.read(rows, self.of[model].encoder.framing)
+        return self.benchmark.images.read(rows, self.of[model].encoder.transform)
 
     def examples(self, count: int = 6, seed: int = 0, wrong_by: str | None = None) -> np.ndarray:
         """Random new-class test images, one a class; or those that a model gets wrong."""
@@ -132,21 +144,42 @@ class Explainers:
         return rows[np.sort(first)][:count]
 
 
-def explainers(models: Sources, benchmark: Benchmark | None = None) -> Explainers:
-    """With the prototypes of the last session. CIFAR-100's recordings need the `benchmark`."""
+def explainers(
+    models: "Sources | Explainers", benchmark: BenchmarkLike | None = None
+) -> Explainers:
+    """Prepare class activation maps of some models, with the prototypes of the last session.
+
+    Args:
+        models: one or several, each as for `fscil_lab.evaluate`, or a sweep. A mapping names them.
+        benchmark: where the images come from. A run has its own; CIFAR-100's recordings do not.
+
+    Returns:
+        What `plots.cam_figure`, `widgets.cam` and `object_focus` draw from.
+    """
+    if isinstance(models, Explainers):
+        return models
     made = {}
     for name, (source, features) in named_features(models, benchmark).items():
-        split = features.benchmark
+        split, encoder = features.benchmark, encoder_of(features)
         if isinstance(source, Recording) and source.has_features and split.published:
             features = source.features()  # its prototypes, without encoding 30,000 images
         means = prototypes(features.base, features[split.shots])
-        made[name] = Explainer(features.encoder, means, split.classes)
-    split.images.read(split.test[:1], features.encoder.framing)  # says so if there are no images
+        made[name] = Explainer(encoder, means, split.classes)
+    split.images.read(split.test[:1], features.encoder.transform)  # says so if there are no images
     return Explainers(made, split)
 
 
-def object_focus(models: Explainers, per_class: int = 15, variant: str = "GradCAM") -> Table:
-    """Are MoTiC's maps smaller and more on the object, as claimed? It needs known masks."""
+def object_focus(
+    models: Sources | Explainers, per_class: int = 15, variant: str = "GradCAM"
+) -> Table:
+    """A table of how much of each model's maps lies on the object. Only `leaves` has the masks.
+
+    Args:
+        models: as for `explainers`, or what that returns.
+        per_class: the test images of each new class.
+        variant: of Grad-CAM, such as "LayerCAM".
+    """
+    models = explainers(models)
     benchmark = models.benchmark
     if not isinstance(benchmark.images, LeafImages):
         raise FscilError(f"{benchmark.title} has no object masks. Only `leaves` does.")
@@ -158,7 +191,7 @@ def object_focus(models: Explainers, per_class: int = 15, variant: str = "GradCA
         maps = explainer.maps(
             models.images(name, rows), benchmark.labels[rows].tolist(), variant=variant
         )
-        masks = explainer.encoder.framing.batch(whole_masks)[:, 0].numpy()
+        masks = explainer.encoder.transform.batch(whole_masks)[:, 0].numpy()
         on_leaf = 100 * (maps * masks).sum((1, 2)) / maps.sum((1, 2)).clip(min=1e-9)
         first = on_leaf if first is None else first
         table.append(

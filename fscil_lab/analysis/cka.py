@@ -12,16 +12,18 @@ import torch
 from torch import Tensor
 
 from fscil_lab import storage
-from fscil_lab.data.benchmark import Benchmark
-from fscil_lab.data.protocol import by_class
+from fscil_lab.datasets.protocol import by_class
+from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.devices import pick_device
-from fscil_lab.encoders import Encoder
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.features.extract import batch_size, frozen_copy, full_precision
+from fscil_lab.features.features import Features
+from fscil_lab.features.file import FileFeatures
 from fscil_lab.paths import bundled
-from fscil_lab.runs.evaluate import Sources, named_features
+from fscil_lab.runs.models import Sources, named_features, shared_benchmark
 
 MOST_IMAGES = 2000  # memory is 4 bytes × images² for each layer
+WHOLE = "features"
 BLOCK = 2**22  # values of a layer's output held at a time
 
 
@@ -63,14 +65,45 @@ def alignments(grams: Tensor, unbiased: bool) -> np.ndarray:
 
 
 def cka(x: Tensor, y: Tensor, unbiased: bool = False) -> float:
-    """Of two representations (N, ...) of the same N images."""
-    return float(alignments(torch.stack([gram(x.flatten(1)), gram(y.flatten(1))]), unbiased)[0, 1])
+    """Linear CKA, from 0 to 1, of two representations of the same images.
+
+    Args:
+        x, y: (N, ...) each, as tensors or arrays.
+        unbiased: use the estimator that does not grow with the width, and may fall below 0.
+
+    Example:
+        >>> import torch
+        >>> import fscil_lab as fl
+        >>> x = torch.rand(20, 8)
+        >>> round(fl.analysis.cka(x, 3 * x), 3)
+        1.0
+    """
+    x, y = (torch.as_tensor(each).detach().cpu() for each in (x, y))
+    if not (x.dim() and y.dim() and len(x) == len(y) >= 2):
+        raise FscilError(
+            f"CKA needs the same 2 or more images, not {tuple(x.shape)} and {tuple(y.shape)}."
+        )
+    return float(
+        alignments(torch.stack([gram(each.reshape(len(each), -1)) for each in (x, y)]), unbiased)[
+            0, 1
+        ]
+    )
 
 
-def block_grams(encoder: Encoder, benchmark: Benchmark, rows: np.ndarray) -> Iterator[Tensor]:
+def block_names(features: Features) -> list[str]:
+    """Features from a file, or a network with no blocks, count as one."""
+    return ([] if isinstance(features, FileFeatures) else list(features.encoder.blocks())) or [
+        WHOLE
+    ]
+
+
+def block_grams(features: Features, rows: np.ndarray) -> Iterator[Tensor]:
     """Of each block's flattened output. Outputs wait on disk: at 224 pixels they are gigabytes."""
-    device = pick_device()
-    encoder = frozen_copy(encoder, device)
+    if block_names(features) == [WHOLE]:
+        yield gram(features[rows][:, 0])
+        return
+    device, benchmark = pick_device(features.device), features.benchmark
+    encoder = frozen_copy(features.encoder, device)
     with ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile()) for _ in encoder.blocks()]
         for block, file in zip(encoder.blocks().values(), files, strict=True):
@@ -80,7 +113,7 @@ def block_grams(encoder: Encoder, benchmark: Benchmark, rows: np.ndarray) -> Ite
         with full_precision():
             for start in range(0, len(rows), step := batch_size(encoder, device)):
                 encoder(
-                    benchmark.images.read(rows[start : start + step], encoder.framing).to(device)
+                    benchmark.images.read(rows[start : start + step], encoder.transform).to(device)
                 )
         for file in files:
             yield gram(np.memmap(file, np.float32, "c").reshape(len(rows), -1))
@@ -93,9 +126,14 @@ class LayerCKA:
     layers: dict[str, list[str]]
     biased: np.ndarray
     unbiased: np.ndarray
-    caption: str
+    description: str
     samples: list[str]
     seed: int
+    recorded: bool = False
+
+    @property
+    def caption(self) -> str:
+        return f"{'Ours, recorded' if self.recorded else 'Measured here'}: {self.description}"
 
     def matrix(self, model: str, other: str | None = None, unbiased: bool = False) -> np.ndarray:
         """(blocks of `model`, blocks of `other`), by default of one model with itself."""
@@ -120,33 +158,45 @@ class LayerCKA:
 
 
 def layer_cka(
-    models: Sources | None = None,
-    benchmark: Benchmark | None = None,
+    models: Sources | LayerCKA | None = None,
+    benchmark: BenchmarkLike | None = None,
     per_class: int = 10,
     seed: int = 0,
 ) -> LayerCKA:
-    """On `per_class` test images of each class. With no models: CIFAR-100's, as recorded."""
+    """CKA between every block of every model (MoTiC's Fig. 7).
+
+    Args:
+        models: one or several, each as for `fscil_lab.evaluate`, or a sweep. With none, the
+            recorded matrices of CIFAR-100's encoders.
+        benchmark: where the images come from. A run has its own.
+        per_class: the test images of each class.
+        seed: picks them.
+
+    Returns:
+        The matrices, for `plots.cka_figure` and `widgets.cka`.
+    """
+    if isinstance(models, LayerCKA):
+        return models
     if models is None:
         stored = storage.read_json(bundled("data", "cifar100", "cka.json"), "cka")
         matrices = np.array(stored["biased"]), np.array(stored["unbiased"])
-        caption = stored["caption"].replace("Measured here", "Ours, recorded")
-        return LayerCKA(stored["layers"], *matrices, caption, stored["samples"], stored["seed"])
+        rest = {key: stored[key] for key in ("description", "samples", "seed")}
+        return LayerCKA(stored["layers"], *matrices, **rest, recorded=True)
     opened = {name: features for name, (_, features) in named_features(models, benchmark).items()}
-    benchmark = next(iter(opened.values())).benchmark
+    benchmark = shared_benchmark(opened.values())
     generator = np.random.default_rng(seed)
     members = by_class(benchmark.test, benchmark.labels, len(benchmark.classes))
     rows = np.concatenate([generator.permutation(some)[: max(0, per_class)] for some in members])
     if not 4 <= len(rows) <= MOST_IMAGES:
         raise FscilError(f"CKA takes 4 to {MOST_IMAGES} images, and per_class gives {len(rows)}.")
     encoders = {name: features.encoder for name, features in opened.items()}
-    grams = torch.stack([g for e in encoders.values() for g in block_grams(e, benchmark, rows)])
+    grams = torch.stack([g for features in opened.values() for g in block_grams(features, rows)])
     scales = "; ".join(dict.fromkeys(f"{e.backbone}, {e.history.scale}" for e in encoders.values()))
     return LayerCKA(
-        {name: list(encoder.blocks()) for name, encoder in encoders.items()},
+        {name: block_names(features) for name, features in opened.items()},
         alignments(grams, unbiased=False),
         alignments(grams, unbiased=True),
-        f"Measured here: linear CKA on {len(rows)} test images of {benchmark.title}, "
-        f"seed {seed} ({scales}).",
+        f"linear CKA on {len(rows)} test images of {benchmark.title}, seed {seed} ({scales}).",
         [benchmark.images.ids[row] for row in rows],
         seed,
     )

@@ -1,14 +1,14 @@
 """Where classes lie in feature space, and which are taken for which."""
 
 import numpy as np
-import torch
 import torch.nn.functional as F
-from torch import Tensor
 
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.datasets.benchmark import Benchmark
+from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.evaluation.result import Result
-from fscil_lab.features.features import Features
-from fscil_lab.runs.evaluate import Sources, named_features
+from fscil_lab.features.cosines import pair_cosines
+from fscil_lab.runs.evaluate import result_of
+from fscil_lab.runs.models import Source, Sources, features_of, named_features
 from fscil_lab.tables import Table
 
 
@@ -16,41 +16,29 @@ def class_test_rows(benchmark: Benchmark, label: int) -> np.ndarray:
     return benchmark.test[benchmark.labels[benchmark.test] == label]
 
 
-def unit_features(features: Features, rows: np.ndarray) -> Tensor:
-    """(N, d) of the unrotated images, of unit length."""
-    return F.normalize(features[rows][:, 0], dim=1)
+def geometry_table(models: Sources, benchmark: BenchmarkLike | None = None) -> Table:
+    """For each model, the mean cosine between and within its base classes.
 
-
-def _pair_cosines(features: Features) -> tuple[float, float]:
-    """Mean cosine over all pairs of base test images: (of different classes, of the same class).
-
-    As in L_MoTi, the sum over pairs of two classes is the dot product of their sums.
+    Args:
+        models: one or several, each as for `fscil_lab.evaluate`, or a sweep. A mapping names them.
+        benchmark: a run or a recording has its own.
     """
-    benchmark = features.benchmark
-    rows = benchmark.test_rows(0)
-    unit, labels = unit_features(features, rows).double(), torch.from_numpy(benchmark.labels[rows])
-    sums = unit.new_zeros(benchmark.protocol.base, unit.shape[1]).index_add(0, labels, unit)
-    same, same_pairs, count = sums.square().sum(), labels.bincount().square().sum(), len(rows)
-    between = (sums.sum(0).square().sum() - same) / (count**2 - same_pairs)
-    return float(between), float((same - count) / (same_pairs - count))
-
-
-def between_class_cosine(features: Features) -> float:
-    """What L_MoTi raises."""
-    return _pair_cosines(features)[0]
-
-
-def geometry_table(models: Sources, benchmark: Benchmark | None = None) -> Table:
     opened = {name: features for name, (_, features) in named_features(models, benchmark).items()}
-    rows = [(name, *_pair_cosines(features)) for name, features in opened.items()]
+    rows = [(name, *pair_cosines(features)) for name, features in opened.items()]
     data = next(iter(opened.values())).benchmark.title
     return Table(rows, columns=["model", "between classes", "within a class"]).captioned(
         f"Measured here: mean cosine over pairs of base-class test images of {data}."
     )
 
 
-def nearest_base_classes(features: Features, name: str, count: int = 3) -> list[str]:
-    """The base classes whose prototypes are nearest to the mean of a class's test images."""
+def between_class_cosine(model: Source) -> float:
+    """The mean cosine between a model's test images of different base classes, as L_MoTi raises."""
+    return pair_cosines(features_of(model))[0]
+
+
+def nearest_base_classes(model: Source, name: str, count: int = 3) -> list[str]:
+    """The `count` base classes whose prototypes are nearest to the test images of class `name`."""
+    features = features_of(model)
     benchmark = features.benchmark
     label = benchmark.label(name)
     centre = features[class_test_rows(benchmark, label)][:, 0].mean(0, keepdim=True)
@@ -58,8 +46,9 @@ def nearest_base_classes(features: Features, name: str, count: int = 3) -> list[
     return [benchmark.classes[other] for other in order.tolist() if other != label][:count]
 
 
-def confusions(result: Result, count: int = 10, session: int | None = None) -> Table:
-    """The commonest mistakes of a session, by default the last."""
+def confusions(result: Result | Source, count: int = 10, session: int | None = None) -> Table:
+    """The `count` commonest mistakes of a result or a run, by default in its last session."""
+    result = result_of(result)
     counts = result.confusion(session)
     shares = 100 * counts / counts.sum(1, keepdims=True)
     np.fill_diagonal(shares, 0)

@@ -10,12 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fscil_lab import storage
-from fscil_lab.analysis.geometry import class_test_rows, nearest_base_classes, unit_features
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.analysis.geometry import class_test_rows, nearest_base_classes
+from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.errors import FscilError, check_choice
+from fscil_lab.features.cosines import unit_features
 from fscil_lab.features.features import Features
 from fscil_lab.paths import cache_folder
-from fscil_lab.runs.evaluate import Sources, named_features
+from fscil_lab.runs.models import Sources, named_features, shared_benchmark
 
 MOST_IMAGES = 100  # of each class
 NEIGHBOURS, PERPLEXITY, ITERATIONS = 10, 30, 500
@@ -90,15 +91,27 @@ def neighbourhood(features: Features, classes: list[str], seed: int) -> Neighbou
 
 def neighbourhoods(
     models: Sources,
-    new_class: str,
+    new_class: str | None = None,
     base_classes: Sequence[str] | None = None,
-    benchmark: Benchmark | None = None,
+    benchmark: BenchmarkLike | None = None,
     seed: int = 0,
 ) -> dict[str, Neighbourhood]:
-    """One for each model, all of the same classes: by default the first model's nearest three."""
+    """A t-SNE of one new class among some base classes, for each model (MoTiC's Fig. 6).
+
+    Args:
+        models: one or several, each as for `fscil_lab.evaluate`, or a sweep. A mapping names them.
+        new_class: its name. By default the first new class.
+        base_classes: by default the three that are nearest to it in the first model.
+        benchmark: a run or a recording has its own.
+        seed: t-SNE's.
+
+    Returns:
+        For each model's name, the points and two measures of overlap, for `plots.tsne_figure`.
+    """
     opened = {name: features for name, (_, features) in named_features(models, benchmark).items()}
     first = next(iter(opened.values()))
-    names, base = first.benchmark.classes, first.benchmark.protocol.base
+    names, base = shared_benchmark(opened.values()).classes, first.benchmark.protocol.base
+    new_class = new_class or names[base]
     check_choice("new class", new_class, names[base:])
     for name in base_classes or ():
         check_choice("base class", name, names[:base])

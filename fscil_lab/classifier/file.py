@@ -9,6 +9,8 @@ from torch import Tensor
 
 from fscil_lab import storage
 from fscil_lab.encoders import Encoder
+from fscil_lab.encoders.backbones import Backbone
+from fscil_lab.encoders.file import metadata, restore
 from fscil_lab.encoders.pretrained import Pretrained
 from fscil_lab.errors import FscilError
 
@@ -25,12 +27,12 @@ class Shots:
 def identity(encoder: Encoder) -> str:
     """Equal for encoders that give the same features, on whatever machine."""
     if isinstance(encoder, Pretrained):
-        return storage.digest(encoder.published, vars(encoder.framing), encoder.normalisation)
+        return storage.digest(encoder.published, vars(encoder.transform), encoder.normalisation)
     return encoder.fingerprint()
 
 
 def pack(encoder: Encoder, classes: dict[str, Shots]) -> tuple[dict[str, Tensor], dict[str, str]]:
-    none = torch.zeros(0, encoder.rotations, encoder.width)
+    none = torch.zeros(0, encoder.copies, encoder.width)
     tensors = {
         "features": torch.cat([none, *(shots.features for shots in classes.values())]),
         "digests": torch.tensor(
@@ -44,8 +46,9 @@ def pack(encoder: Encoder, classes: dict[str, Shots]) -> tuple[dict[str, Tensor]
     if isinstance(encoder, Pretrained):
         about |= {"pretrained": encoder.backbone, "name": encoder.history.name}
     else:  # ours are small, and the other machine would not have them
-        tensors |= {f"encoder.{name}": t for name, t in encoder.network.state_dict().items()}
-        about["embedded"] = encoder.metadata()
+        weights = encoder.network.state_dict()
+        tensors |= {f"encoder.{name}": tensor for name, tensor in weights.items()}
+        about["embedded"] = metadata(encoder, weights)
     return tensors, storage.tensor_metadata("classifier", tensors, about)
 
 
@@ -58,15 +61,17 @@ def stored_checksum(path: Path) -> str | None:
         return None
 
 
-def read(path: Path, encoder: Encoder | None) -> tuple[Encoder, dict[str, Shots], str]:
+def read(
+    path: Path, encoder: Encoder | None, backbone: Backbone | None
+) -> tuple[Encoder, dict[str, Shots], str]:
     """The encoder, the classes and the file's checksum. A given `encoder` must be the very one."""
-    tensors, metadata = storage.read_safetensors(path, "model")
-    about = storage.verified(path, "classifier", tensors, metadata)
+    tensors, stored = storage.read_safetensors(path, "model")
+    about = storage.verified(path, "classifier", tensors, stored)
     if encoder is None and "embedded" in about:
         weights = {
             k.removeprefix("encoder."): t for k, t in tensors.items() if k.startswith("encoder.")
         }
-        encoder = Encoder.restore(path, weights, about["embedded"])
+        encoder = restore(path, weights, about["embedded"], backbone)
     elif encoder is None:
         encoder = Pretrained(about["pretrained"])
         encoder.history = type(encoder.history)(about["name"], encoder.history.pretraining)
@@ -84,5 +89,5 @@ def read(path: Path, encoder: Encoder | None) -> tuple[Encoder, dict[str, Shots]
     return (
         encoder,
         dict(zip((name for name, _ in about["classes"]), shots, strict=True)),
-        metadata["checksum"],
+        stored["checksum"],
     )

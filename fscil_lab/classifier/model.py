@@ -15,29 +15,40 @@ from fscil_lab.classifier.answers import Learnt, Prediction, Predictions, SelfCh
 from fscil_lab.classifier.file import Shots
 from fscil_lab.classifier.leave_one_out import familiar_from, self_check
 from fscil_lab.classifier.photos import Photo, Photos, as_tensor, gather, gather_classes
-from fscil_lab.data.decode import UnreadableImage
-from fscil_lab.data.files import identify, in_parallel, unreadable
-from fscil_lab.data.walk import folded
 from fscil_lab.devices import pick_device
+from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.features.extract import batch_size, embed, frozen_copy
 from fscil_lab.heads.ncm import fused_cosine
+from fscil_lab.images.decode import UnreadableImage
+from fscil_lab.images.files import identify, in_parallel, unreadable
+from fscil_lab.images.walk import folded
 from fscil_lab.paths import PathLike
-from fscil_lab.runs.evaluate import Model, encoder_of
+from fscil_lab.runs.models import Source, encoder_of
 
 DEFAULT_ENCODER = "dinov2-small"
 LONGEST_NAME = 255
 
 
 class Classifier:
-    """`encoder` is a pretrained model's name, a recording, a run, an encoder or its file.
+    """Learns your own classes from a few photos each, with no training and no forgetting.
 
-    A call that fails changes nothing.
+    A class is the mean of its photos' features. A call that fails changes nothing.
+
+    Args:
+        encoder: a pretrained model's name, a recording, a run, an encoder or its file.
+        device: where to encode. By default the best that is present.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> photos = fl.demo_photos("demo photos")
+        >>> model = fl.Classifier("leaves/motic")
+        >>> learnt = model.learn(photos / "week 1")
+        >>> len(model.classes), len(model.predict(photos / "unsorted"))
+        (3, 10)
     """
 
-    def __init__(
-        self, encoder: Model | PathLike = DEFAULT_ENCODER, device: str | None = None
-    ) -> None:
+    def __init__(self, encoder: Source = DEFAULT_ENCODER, device: str | None = None) -> None:
         self.device = pick_device(device)
         self.encoder = frozen_copy(encoder_of(encoder), self.device)
         self._shots: dict[str, Shots] = {}
@@ -115,16 +126,16 @@ class Classifier:
         self, photos: Sequence[Photo], problems: list[str], identified: bool = False
     ) -> Iterator[tuple[Sequence[Photo], Sequence[int], Tensor]]:
         """Batches of (photos, digests, features). What cannot be read is added to `problems`."""
-        framing = self.encoder.framing
+        transform = self.encoder.transform
 
         def prepare(photo: Photo) -> tuple[Photo, int, Tensor] | None:
             try:
                 # A digest needs every pixel, to be the same for a file and for its PIL image.
-                image = photo.open(None if identified else framing.decoded_side)
+                image = photo.open(None if identified else transform.decoded_side)
             except UnreadableImage as reason:
                 problems.append(f"{photo.name}: {reason}")
                 return None
-            return photo, identify(image) if identified else 0, as_tensor(image, framing)
+            return photo, identify(image) if identified else 0, as_tensor(image, transform)
 
         prepared = filter(None, in_parallel(prepare, photos))
         while batch := list(islice(prepared, batch_size(self.encoder, self.device))):
@@ -132,6 +143,7 @@ class Classifier:
             yield read, digests, embed(self.encoder, torch.stack(pixels))
 
     def rename(self, old: str, new: str) -> None:
+        """Give a class another name."""
         check_choice("class", old, self._shots)
         (new,) = self._checked_names([new], replacing=old)
         if new != old and new in self._shots:
@@ -139,6 +151,7 @@ class Classifier:
         self._shots = {new if name == old else name: shots for name, shots in self._shots.items()}
 
     def forget(self, name: str) -> None:
+        """Remove a class and its photos."""
         check_choice("class", name, self._shots)
         del self._shots[name]
 
@@ -184,11 +197,19 @@ class Classifier:
 
     @classmethod
     def load(
-        cls, path: PathLike, encoder: Model | PathLike | None = None, device: str | None = None
+        cls,
+        path: PathLike,
+        encoder: Source | None = None,
+        device: str | None = None,
+        backbone: Backbone | None = None,
     ) -> "Classifier":
-        """Open a model file. An `encoder` is needed only to check that it is the file's own."""
+        """Open a model file. An `encoder` is needed only to check that it is the file's own.
+
+        If that encoder is a network of your own, pass its class again as `backbone`.
+        """
         path = Path(path).expanduser()
-        own, shots, checksum = file.read(path, None if encoder is None else encoder_of(encoder))
+        given = None if encoder is None else encoder_of(encoder)
+        own, shots, checksum = file.read(path, given, backbone)
         model = cls(own, device)
         model._shots, model._saved = shots, {path.resolve(): checksum}
         return model
@@ -196,13 +217,17 @@ class Classifier:
     @classmethod
     @contextmanager
     def editing(
-        cls, path: PathLike, encoder: Model | PathLike | None = None, device: str | None = None
+        cls,
+        path: PathLike,
+        encoder: Source | None = None,
+        device: str | None = None,
+        backbone: Backbone | None = None,
     ) -> Iterator["Classifier"]:
         """Open or start a model file, and save it after the block. Other editors wait."""
         path = Path(path).expanduser()
         with storage.locked(path, shared=True):
             if path.exists():
-                model = cls.load(path, encoder, device)
+                model = cls.load(path, encoder, device, backbone)
             else:
                 model = cls(encoder or DEFAULT_ENCODER, device)
             yield model

@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fscil_lab.data.decode import decode, upright_rgb
-from fscil_lab.data.folder import class_folders
-from fscil_lab.data.framing import Framing
-from fscil_lab.data.walk import image_files
+from fscil_lab.datasets.folder import class_folders
 from fscil_lab.errors import FscilError, listing
+from fscil_lab.images.decode import decode, upright_rgb
+from fscil_lab.images.transform import TestTransform
+from fscil_lab.images.walk import image_files
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ One = str | PathLike | Image.Image | Photo
 Photos = One | Iterable[One]
 
 
-def as_tensor(image: Image.Image, framing: Framing) -> Tensor:
+def as_tensor(image: Image.Image, transform: TestTransform) -> Tensor:
     """uint8 (3, size, size): the very crop that the encoder sees."""
-    return torch.from_numpy(np.array(framing.picture(image))).permute(2, 0, 1)
+    return torch.from_numpy(np.array(transform.picture(image))).permute(2, 0, 1)
 
 
 def gather(given: Photos) -> list[Photo]:

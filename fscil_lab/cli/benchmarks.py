@@ -17,63 +17,73 @@ def train(
     split: dict[str, Any],
     dataset: o.Dataset,
     method: o.MethodName,
-    out: o.Out,
+    out: Annotated[Path | None, Option(help="The run's folder. Default: in the cache.")] = None,
     preset: o.Preset = "quick",
     seed: int = 0,
     settings: o.Settings = None,
     device: o.Device = None,
-    precision: Annotated[str | None, Option(help="bfloat16, float16 or float32.")] = None,
+    precision: o.Precision = None,
+    force: o.Force = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only print each setting, and where it came from.")
+    ] = False,
     data: o.Data = None,
 ) -> None:
     """Train a method, and go through the sessions. An interrupted run resumes."""
-    from fscil_lab.data.registry import benchmark
+    from fscil_lab.datasets.registry import benchmark, dataset_name
     from fscil_lab.methods import as_method
     from fscil_lab.runs.train import train
 
     chosen = as_method(method).replace(**o.parse_settings(settings))
-    chosen.resolve(preset, dataset)  # a misspelt preset should not wait for a download
+    explained = chosen.explain(preset, dataset_name(dataset) or "folder")  # before any download
+    if dry_run:
+        return print(explained)
     opened = benchmark(dataset, data=data, **split)
     try:
-        run = train(opened, chosen, preset, seed, out=out, device=device, precision=precision)
+        run = train(
+            opened, chosen, preset, seed, out=out, device=device, precision=precision, force=force
+        )
     except KeyboardInterrupt:
         print("Interrupted. Repeat the command to resume.", file=sys.stderr)
         sys.exit(130)
     print(
-        f"{run.result}\nTrained in {run.seconds:.0f} s on {run.about['hardware']}. Saved in {out}."
+        f"{run.result}\nTrained in {run.seconds:.0f} s on {run.about['hardware']}. "
+        f"Saved in {run.folder}."
     )
 
 
 @app.command()
 @o.with_split_options
+@o.with_stated_options
 def evaluate(
     split: dict[str, Any],
+    stated: dict[str, Any],
     dataset: o.Dataset,
     encoder: Annotated[
         str,
-        Option(help="A recording (cifar100/motic), a run folder, an encoder file or a model name."),
+        Option(
+            help="A recording (cifar100/motic), a run folder, a pretrained model's name, a "
+            "file of weights, or an .npz file of features."
+        ),
     ],
     head: Annotated[str | None, Option(help="A head's name, or file.py:Class.")] = None,
     settings: o.Settings = None,
     draws: Annotated[int, Option(help="Redraw the shots this often, for an interval.")] = 0,
     mirror: Annotated[bool, Option("--mirror", help="Average in the mirrored image.")] = False,
     as_json: o.Json = False,
-    method: Annotated[
-        str | None, Option(help="file.py:Class, for a run with its own head.")
-    ] = None,
     device: o.Device = None,
     data: o.Data = None,
 ) -> None:
     """Score an encoder in every session. --set changes the head's settings."""
     with o.quiet_stdout():
         from fscil_lab.heads import as_head
-        from fscil_lab.runs.evaluate import open_model
-        from fscil_lab.runs.named import evaluate_on
-        from fscil_lab.runs.run import Run
+        from fscil_lab.runs.evaluate import evaluate_on
+        from fscil_lab.runs.models import open_model
 
         chosen = None
         if head or settings:
             chosen = as_head(head or "ncm").replace(**o.parse_settings(settings))
-        model = Run(encoder, method) if method else open_model(encoder)
+        model = open_model(encoder, **stated)
         how = {"head": chosen, "draws": draws, "mirror": mirror, "device": device}
         result = evaluate_on(model, dataset, data, split, **how)
     if as_json:
@@ -99,13 +109,15 @@ def sweep(
     scheduler: o.Scheduler = None,
     as_json: o.Json = False,
     device: o.Device = None,
+    precision: o.Precision = None,
+    force: o.Force = False,
     data: o.Data = None,
 ) -> None:
     """Train over a grid of settings and seeds. Finished runs are never repeated."""
     with o.quiet_stdout():
-        from fscil_lab.analysis.sweeps import sweep
-        from fscil_lab.data.registry import benchmark
+        from fscil_lab.datasets.registry import benchmark
         from fscil_lab.methods import as_method
+        from fscil_lab.runs.sweeps import sweep
 
         chosen = [as_method(method).replace(**o.parse_settings(settings)) for method in methods]
         values = {key: text.split(",") for key, text in o.parse_settings(grid, "--grid").items()}
@@ -113,8 +125,18 @@ def sweep(
         for method in chosen:  # a misspelt key should not wait for a download
             method.replace(**first).resolve(preset, dataset)
         opened = benchmark(dataset, data=data, **split)
-        how: dict = {"validate": validate, "scheduler": scheduler, "device": device}
-        made = sweep(opened, chosen, values, preset, seeds, out=out, **how)
+        how: dict = {"validate": validate, "scheduler": scheduler, "force": force}
+        made = sweep(
+            opened,
+            chosen,
+            values,
+            preset,
+            seeds,
+            out=out,
+            device=device,
+            precision=precision,
+            **how,
+        )
     if as_json:
         o.print_json(made.records)
     else:
@@ -132,7 +154,7 @@ def show_split(
     data: o.Data = None,
 ) -> None:
     """Check a data set's images, and show or export its split."""
-    from fscil_lab.data.registry import benchmark
+    from fscil_lab.datasets.registry import benchmark
 
     opened = benchmark(dataset, data=data, **split)
     print(opened.summary())

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from functools import wraps
+from functools import partial, wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,10 +26,27 @@ SPLIT_OPTIONS = {
     "ways": Annotated[int | None, Option(help="Classes in each later session.")],
     "shots": Annotated[int | None, Option(help="Training images of each new class.")],
     "sessions": Annotated[int | None, Option(help="Later sessions, if not all classes take part.")],
-    "split_seed": Annotated[int | None, Option(help="Seeds a split that we make. Default: 0.")],
+    "split_seed": Annotated[
+        int | None, Option(help="Seeds the split of data that has none. Default: 0.")
+    ],
     "lists": Annotated[Path | None, Option(help="A folder of session_N.txt lists.")],
     "groups": Annotated[Path | None, Option(help="A filename,group table of related photos.")],
     "group_pattern": Annotated[str | None, Option(help="A regular expression for their names.")],
+}
+# What a file of weights or features does not say of itself.
+STATED_OPTIONS = {
+    "backbone": Annotated[str | None, Option(help="A file's network: a name or file.py:Class.")],
+    "method": Annotated[str | None, Option(help="file.py:Class, for a run with its own head.")],
+    "rotations": Annotated[int | None, Option(help="A checkpoint's virtual rotations: 2 or 4.")],
+    "image_size": Annotated[
+        int | None, Option(help="A checkpoint's. Default: the paper preset's.")
+    ],
+    "resize": Annotated[int | None, Option(help="Its short edge, before the centre is cut out.")],
+    "mean": Annotated[tuple[float, float, float] | None, Option(help="Of its normalisation.")],
+    "std": Annotated[tuple[float, float, float] | None, Option(help="Of its normalisation.")],
+    "prefix": Annotated[str | None, Option(help="Which encoder, if a checkpoint holds several.")],
+    "name": Annotated[str | None, Option(help="What to call an import in results.")],
+    "pretraining": Annotated[str | None, Option(help="An import's: none, ImageNet, or words.")],
 }
 
 MethodName = Annotated[str, Option("--method", help="A method's name, or file.py:Class.")]
@@ -38,22 +55,34 @@ Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: the best present.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]
+OwnBackbone = Annotated[
+    str | None, Option("--backbone", help="file.py:Class, if the encoder is your own network.")
+]
+Precision = Annotated[str | None, Option(help="bfloat16, float16 or float32.")]
+Force = Annotated[bool, Option("--force", help="Train again, and replace what is stored.")]
+Lists = Annotated[Path | None, Option(help="PlantVillage's session_N.txt lists, if you have them.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
 
 
-def with_split_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer the options of `fscil_lab.benchmark`, and pass those that are given as `split`."""
+def _with_options(
+    argument: str, group: dict[str, Any], command: Callable[..., None]
+) -> Callable[..., None]:
+    """Offer a group of options, and pass those that are given as one dictionary."""
 
     @wraps(command)
     def gathered(**arguments: Any) -> None:
-        options = {name: arguments.pop(name) for name in SPLIT_OPTIONS}
-        command(split={k: v for k, v in options.items() if v is not None}, **arguments)
+        options = {name: arguments.pop(name) for name in group}
+        command(**arguments, **{argument: {k: v for k, v in options.items() if v is not None}})
 
-    own = [p for p in signature(command).parameters.values() if p.name != "split"]
-    for name, annotation in SPLIT_OPTIONS.items():
+    own = [p for p in signature(command).parameters.values() if p.name != argument]
+    for name, annotation in group.items():
         own.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     vars(gathered)["__signature__"] = Signature(own)
     return gathered
+
+
+with_split_options = partial(_with_options, "split", SPLIT_OPTIONS)
+with_stated_options = partial(_with_options, "stated", STATED_OPTIONS)
 
 
 def parse_settings(pairs: list[str] | None, option: str = "--set") -> dict[str, str]:

@@ -20,14 +20,17 @@ def learn(
     folder: Annotated[Path, Argument(help="A subfolder for each class, or one class's photos.")],
     encoder: Annotated[str | None, Option(help="For a new model. Default: dinov2-small.")] = None,
     label: Annotated[str | None, Option(help="Learn all the photos as this one class.")] = None,
+    backbone: o.OwnBackbone = None,
     device: o.Device = None,
 ) -> None:
     """Teach a model new classes or more photos. The model is made if it does not exist."""
     from fscil_lab.classifier import Classifier
     from fscil_lab.classifier.photos import gather_classes
+    from fscil_lab.runs.models import open_model
 
     classes = gather_classes(folder, label)  # a wrong folder should not wait for the encoder
-    with Classifier.editing(model, encoder, device) as classifier:
+    opened = open_model(encoder, backbone=backbone) if encoder and backbone else encoder
+    with Classifier.editing(model, opened, device, backbone) as classifier:
         learnt = classifier.learn(classes)
     print(learnt, classifier, classifier.check(), sep="\n")
 
@@ -39,6 +42,7 @@ def predict(
     top: Annotated[int, Option(help="How many classes to give for each photo.")] = 3,
     as_json: o.Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV for a spreadsheet.")] = False,
+    backbone: o.OwnBackbone = None,
     device: o.Device = None,
 ) -> None:
     """Classify photos. Unreadable ones are named, and make the exit status 1."""
@@ -47,7 +51,7 @@ def predict(
     with o.quiet_stdout():
         from fscil_lab.classifier import Classifier
 
-        answers = Classifier.load(model, device=device).predict(paths, top)
+        answers = Classifier.load(model, device=device, backbone=backbone).predict(paths, top)
     if as_json:
         o.print_json([asdict(answer) for answer in answers])
     elif as_csv:
@@ -65,11 +69,12 @@ def classes(
     model: ModelFile,
     rename: Annotated[tuple[str, str] | None, Option(metavar="OLD NEW")] = None,
     forget: Annotated[str | None, Option(metavar="NAME")] = None,
+    backbone: o.OwnBackbone = None,
 ) -> None:
     """List a model's classes, or rename or forget one."""
     from fscil_lab.classifier import Classifier
 
-    classifier = Classifier.load(model)
+    classifier = Classifier.load(model, backbone=backbone)
     if rename or forget:
         with Classifier.editing(model, classifier.encoder) as classifier:
             if rename:

@@ -9,6 +9,7 @@ from typer import Argument, Context, Option, Typer
 
 from fscil_lab import allocator
 from fscil_lab.cli import options as o
+from fscil_lab.errors import FscilError, listing
 
 app = Typer()
 
@@ -65,13 +66,14 @@ def reproduce(
     scheduler: o.Scheduler = None,
     device: o.Device = None,
     data: o.Data = None,
+    lists: o.Lists = None,
 ) -> None:
     """List the runs behind a figure or a table, with their time, and carry them out."""
     from fscil_lab import papers
 
-    print(papers.plan(item, runs, preset, seeds, data, device), flush=True)
+    print(papers.plan(item, runs, preset, seeds, data, device, lists), flush=True)
     if not dry_run:
-        done = papers.reproduce(item, runs, preset, seeds, data, device, scheduler)
+        done = papers.reproduce(item, runs, preset, seeds, data, device, scheduler, lists=lists)
         print(done)
         if left := int((done["state"] != "done").sum()):
             sys.exit(f"Error: {left} of {len(done)} runs are not done.")
@@ -79,14 +81,22 @@ def reproduce(
 
 @app.command()
 def record(
-    name: Annotated[str, Argument(help="Such as cifar100/motic.")],
     out: o.Out,
+    names: Annotated[list[str] | None, Argument(help="Such as cifar100/fast.")] = None,
+    missing: Annotated[bool, Option("--missing", help="All that OUT lacks, in order.")] = False,
+    runs: Annotated[Path | None, Option(help="Where to train. Default: in the cache.")] = None,
     encoder: Annotated[Path | None, Option(help="A run or a file, in place of training.")] = None,
     credit: Annotated[str | None, Option(help="Who trained an encoder file.")] = None,
     hardware: Annotated[str | None, Option(help="What an encoder file was trained on.")] = None,
     data: o.Data = None,
+    lists: o.Lists = None,
 ) -> None:
-    """Remake one of the recordings that ship with the package."""
-    from fscil_lab.papers.record import make_recording
+    """Remake the recordings that ship with the package. Repeat the command to resume."""
+    from fscil_lab.papers.record import Recorder
 
-    make_recording(name, out, data, encoder, credit, hardware)
+    recorder = Recorder(out, data, lists, runs)
+    if not (names or missing):
+        raise FscilError(f"Name a recording, or pass --missing for: {listing(recorder.missing())}.")
+    for name in names or recorder.missing():
+        recorder.make(name, encoder, credit, hardware)
+        print(f"Recorded {name}.", flush=True)

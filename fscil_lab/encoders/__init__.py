@@ -1,5 +1,5 @@
-"""Networks that turn images into features."""
+"""Networks that turn images into features: ours, timm's, and the user's own."""
 
-from fscil_lab.encoders.encoder import NORMALISATIONS, Encoder, History, rotate
+from fscil_lab.encoders.encoder import NORMALISATIONS, Encoder, History, rotate, virtual_images
 
-__all__ = ["NORMALISATIONS", "Encoder", "History", "rotate"]
+__all__ = ["NORMALISATIONS", "Encoder", "History", "rotate", "virtual_images"]

@@ -1,18 +1,20 @@
-"""An encoder: a backbone that knows its preprocessing, its blocks and what it has seen."""
+"""An encoder: a network that knows its preprocessing, its blocks and what it has seen."""
 
-import base64
-import json
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fscil_lab import storage
-from fscil_lab.data.framing import Framing
-from fscil_lab.encoders.backbones import build_backbone
+from fscil_lab.encoders import adapters
+from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.errors import FscilError
+from fscil_lab.images.transform import TestTransform
 from fscil_lab.paths import PathLike
 
 Colour = tuple[float, float, float]
@@ -20,6 +22,7 @@ NORMALISATIONS: dict[str, tuple[Colour, Colour]] = {
     "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
+NOT_STATED = "not stated"
 
 
 @dataclass(frozen=True)
@@ -29,22 +32,60 @@ class History:
     name: str = "untrained"
     pretraining: str = "none"
     scale: str = ""
+    """How much training it had, in words."""
     dataset: str = ""
     classes: tuple[str, ...] = ()
     pictures: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64), compare=False)
     """Digests of the training images."""
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        # Results are ranked by pretraining, so one thing needs one spelling.
+        known = {"none": "none", "scratch": "none", "imagenet": "ImageNet"}
+        vars(self)["pretraining"] = known.get(self.pretraining.lower(), self.pretraining)
 
 
 def rotate(images: Tensor, rotations: int) -> Tensor:
-    """(..., 3, H, W) -> (..., M, 3, H, W): T_0 to T_{M−1}, even steps of a full turn."""
-    quarter_turns = range(0, 4, 4 // rotations)
-    return torch.stack([images.rot90(turns, (-2, -1)) for turns in quarter_turns], -4)
+    """(..., 3, H, W) -> (..., M, 3, H, W): T_0 to T_{M−1}, even steps of a full circle."""
+    quarters = range(0, 4, 4 // rotations)
+    return torch.stack([images.rot90(quarter, (-2, -1)) for quarter in quarters], -4)
+
+
+def virtual_images(images: Tensor, rotations: int, colour_orders: int = 1) -> Tensor:
+    """(..., 3, H, W) -> (..., M, 3, H, W): each rotation in RGB order, or in GBR and BRG too."""
+    rotated = rotate(images, rotations)
+    if colour_orders == 1:
+        return rotated
+    return torch.cat([rotated.roll(-shift, -3) for shift in range(colour_orders)], -4)
+
+
+def _colour(name: str, given: Any) -> Colour:
+    try:
+        red, green, blue = np.broadcast_to(np.asarray(given, float).ravel(), 3).tolist()
+    except ValueError:
+        raise FscilError(f"{name} must be one number or three, not {given!r}.") from None
+    if not all(0 <= value <= 1 and (value or name == "mean") for value in (red, green, blue)):
+        raise FscilError(f"{name} must lie between 0 and 1, as torchvision's does: not {given!r}.")
+    return red, green, blue
 
 
 class Encoder(nn.Module):
-    """f in both papers: uint8 images (N, 3, H, W) -> float32 features (N, d).
+    """f in both papers: a network with its preprocessing. uint8 (N, 3, H, W) -> features (N, d).
 
-    `rotations` is M, the number of turned copies of an image that classification fuses.
+    Get one from a run (`run.encoder`), from a file (`Encoder.load`), or from a module that you
+    trained yourself (`Encoder.of`). It goes wherever a model does: `evaluate`, `Classifier`, CAM.
+
+    Attributes:
+        network: the module from normalised images to features.
+        backbone: the network's name.
+        transform: the test transform.
+        rotations: M, the rotated copies of an image whose scores are fused (MoTiC's Eq. 14).
+        history: what it was trained on.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> fl.encoder_of("cifar100/motic").width
+        64
     """
 
     mean: Tensor
@@ -52,114 +93,184 @@ class Encoder(nn.Module):
 
     def __init__(
         self,
+        network: nn.Module,
         backbone: str,
-        framing: Framing,
-        normalisation: tuple[Colour, Colour],
+        transform: TestTransform,
+        normalisation: tuple[Any, Any],
         rotations: int = 1,
-        pretrained: bool = False,
+        own: bool = False,
     ) -> None:
         super().__init__()
         if rotations not in (1, 2, 4):
             raise FscilError(f"rotations must be 1, 2 or 4, not {rotations}.")
-        self.backbone, self.framing, self.rotations = backbone, framing, rotations
-        self.normalisation = normalisation
-        self.history = History(pretraining="ImageNet" if pretrained else "none")
-        self.network, self.width = self._build(pretrained)
-        for name, colour in zip(("mean", "std"), normalisation, strict=True):
-            self.register_buffer(name, 255 * torch.tensor(colour), persistent=False)
-        self.to(memory_format=torch.channels_last)
+        self.network, self.backbone, self.transform = network, backbone, transform
+        self.rotations, self.colour_orders = rotations, 1
+        self.own = own
+        """Whether the network is the user's code, which no file of ours holds."""
+        self.history = History()
+        self.normalise_by(*normalisation)
+        self.channels_last = not own or self._takes_channels_last()
+        if self.channels_last:
+            self.to(memory_format=torch.channels_last)
 
-    def _build(self, pretrained: bool) -> tuple[nn.Module, int]:
-        return build_backbone(self.backbone, pretrained)
+    @staticmethod
+    def of(
+        module: nn.Module,
+        image_size: int,
+        mean: Any = NORMALISATIONS["imagenet"][0],
+        std: Any = NORMALISATIONS["imagenet"][1],
+        *,
+        name: str | None = None,
+        pretraining: str = NOT_STATED,
+        rotations: int = 1,
+        resize: int | None = None,
+    ) -> "Encoder":
+        """Make an encoder of a module that you trained elsewhere. It takes a copy of the module.
+
+        Args:
+            module: maps normalised float images (N, 3, H, W) to features (N, d).
+            image_size: H and W.
+            mean, std: of its normalisation, from 0 to 1. By default ImageNet's.
+            name: in tables and figures. By default the module's class.
+            pretraining: "none", "ImageNet" or other words. Results are ranked only among those
+                with the same pretraining.
+            rotations: 2 or 4 if it was trained with rotated images as virtual classes.
+            resize: scale the short edge to this and cut out the centre. By default both edges
+                are scaled to `image_size`.
+
+        Example:
+            >>> from torch import nn
+            >>> import fscil_lab as fl
+            >>> module = nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten())
+            >>> encoder = fl.Encoder.of(module, image_size=32, name="pixels", pretraining="none")
+            >>> fl.evaluate(encoder, "leaves").setup.model
+            'pixels'
+        """
+        if not isinstance(module, nn.Module):
+            raise FscilError(f"Encoder.of takes a trained nn.Module, not {module!r}.")
+        if isinstance(module, nn.DataParallel):
+            module = module.module
+        transform, backbone = TestTransform.of(image_size, resize), type(module).__name__
+        network = deepcopy(module).cpu().float()
+        encoder = Encoder(network, backbone, transform, (mean, std), rotations, own=True).eval()
+        encoder.history = History(name or backbone, pretraining)
+        encoder.probe()
+        return encoder
+
+    @staticmethod
+    def load(path: PathLike, backbone: Backbone | None = None, **stated: Any) -> "Encoder":
+        """Open an encoder file of ours, or a checkpoint from other code.
+
+        A checkpoint (.pth, .pt, .ckpt, .safetensors) is read as weights alone and runs no code.
+        They may lie under `params`, `state_dict` or `model`, behind a prefix such as
+        `module.encoder.`, and beside a classifier or a key encoder.
+
+        Args:
+            path: the file.
+            backbone: the network, as a name, a class or "file.py:Class". A checkpoint needs it,
+                and so does a file of ours that holds your own network.
+            **stated: for a checkpoint, any of `image_size`, `mean`, `std`, `resize`, `rotations`,
+                `name` and `pretraining`, as in `Encoder.of`; and `prefix`, if it holds several
+                encoders. Preprocessing that is left out is the benchmark's `paper` preset's.
+        """
+        from fscil_lab.encoders.opening import open_file
+
+        return open_file(Path(path).expanduser(), backbone, **stated)
+
+    def save(self, path: PathLike) -> None:
+        """Write a safetensors file, with the network's own names so that other code can load it."""
+        from fscil_lab.encoders.file import metadata
+
+        weights = self.network.state_dict()
+        storage.write_safetensors(Path(path).expanduser(), weights, metadata(self, weights))
+
+    def normalise_by(self, mean: Any, std: Any) -> None:
+        """Set the mean and standard deviation, from 0 to 1, that scale its pixels."""
+        self.normalisation = _colour("mean", mean), _colour("std", std)
+        for name, colour in zip(("mean", "std"), self.normalisation, strict=True):
+            self.register_buffer(name, 255 * torch.tensor(colour), persistent=False)
 
     def normalise(self, images: Tensor) -> Tensor:
         """To float32 in channels-last memory. By whole rows, as a CPU is slow three at a time."""
         images, width = images.contiguous(memory_format=torch.channels_last), images.shape[-1]
         rows = images.permute(0, 2, 3, 1).flatten(2).to(torch.float32, copy=True)
         rows = rows.sub_(self.mean.repeat(width)).div_(self.std.repeat(width))
-        return rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
+        normalised = rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
+        return normalised if self.channels_last else normalised.contiguous()
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(self.normalise(images)).float()
 
+    def _takes_channels_last(self) -> bool:
+        """It is the faster layout, but a network that calls `.view` on its maps cannot use it."""
+        self.channels_last = True
+        try:
+            deepcopy(self).to(memory_format=torch.channels_last).probe()
+        except (FscilError, RuntimeError):
+            return False
+        return True
+
+    def probe(self, size: int | None = None) -> Tensor:
+        """(2, d): its features of two fixed images. Refuses a network that gives anything else."""
+        size = size or self.transform.size
+        ramp = torch.arange(2 * 3 * size * size, device=self.mean.device).view(2, 3, size, size)
+        modes = [(module, module.training) for module in self.modules()]
+        try:
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                out = self.eval().network(self.normalise((ramp * ramp // size % 251).byte()))
+        except (RuntimeError, AssertionError) as error:
+            raise FscilError(
+                f"{self.backbone} cannot take images of {size} px ({error}). Set image_size to "
+                "the size that it was made for."
+            ) from error
+        finally:
+            for module, training in modes:
+                module.training = training
+        if not (isinstance(out, Tensor) and out.dim() == 2 and len(out) == 2):
+            gave = tuple(out.shape) if isinstance(out, Tensor) else f"a {type(out).__name__}"
+            raise FscilError(
+                f"{self.backbone} must map images (N, 3, H, W) to features (N, d), but for 2 "
+                f"images it gave {gave}. End its forward with pooling, such as x.mean((2, 3))."
+            )
+        return out.float().cpu()
+
+    @cached_property
+    def width(self) -> int:
+        """d, the length of a feature."""
+        return self.probe().shape[1]
+
+    @property
+    def copies(self) -> int:
+        """M, the virtual images that each image is encoded as."""
+        return self.rotations * self.colour_orders
+
+    @cached_property
+    def _block_shapes(self) -> dict[str, tuple[int, ...]]:
+        return adapters.output_shapes(adapters.candidate_blocks(self.network, self.own), self.probe)
+
     def blocks(self) -> dict[str, nn.Module]:
-        """The residual blocks by name, first to last."""
-        return {
-            name: module
-            for name, module in self.network.named_modules()
-            if name.startswith("layer") and name.count(".") == 1
-        }
+        """By name, first to last. Your own network's are its children, or its `block_names`."""
+        return {name: self.network.get_submodule(name) for name in self._block_shapes}
 
     def map_layers(self) -> dict[str, nn.Module]:
         """Where an activation map can be taken, first to last."""
-        return self.blocks()
+        return {
+            name: adapters.map_layer(self.network, block)
+            for name, block in self.blocks().items()
+            if adapters.is_map(self._block_shapes[name])
+        }
 
     def as_maps(self, output: Tensor) -> Tensor:
         """The output of one of `map_layers` as (N, channels, h, w)."""
-        return output
+        return adapters.as_maps(self.network, output)
 
     def fingerprint(self) -> str:
-        """Changes whenever the features of an image would."""
-        settings = [self.backbone, asdict(self.framing), self.normalisation, self.rotations]
+        """Names its weights and preprocessing, the same on every machine. Not its code."""
+        settings = [self.backbone, asdict(self.transform), self.normalisation, self.copies]
         return storage.digest(settings, storage.checksum(self.network.state_dict()))
-
-    def save(self, path: PathLike) -> None:
-        """Write the weights under torchvision's names, so that other code can load them too."""
-        storage.write_safetensors(Path(path), self.network.state_dict(), self.metadata())
-
-    def metadata(self) -> dict[str, str]:
-        pictures = base64.b64encode(self.history.pictures.astype("<i8").tobytes()).decode()
-        about = {
-            "framing": asdict(self.framing),
-            "history": asdict(self.history) | {"pictures": pictures},
-        }
-        plain = {
-            "backbone": self.backbone,
-            "rotations": str(self.rotations),
-            "image_size": str(self.framing.size),
-            "mean": json.dumps(self.normalisation[0]),
-            "std": json.dumps(self.normalisation[1]),
-        }
-        return plain | storage.tensor_metadata("encoder", self.network.state_dict(), about)
-
-    @classmethod
-    def load(cls, path: PathLike) -> "Encoder":
-        """Open one of our encoder files, or any that has the five plain keys of `metadata`."""
-        return cls.restore(Path(path), *storage.read_safetensors(Path(path), "encoder"))
-
-    @classmethod
-    def restore(cls, path: Path, weights: dict[str, Tensor], metadata: dict[str, str]) -> "Encoder":
-        missing = {"backbone", "rotations", "image_size", "mean", "std"} - set(metadata)
-        if missing:
-            raise FscilError(
-                f"{path} is not an encoder file: its metadata lacks {', '.join(sorted(missing))}."
-            )
-        with storage.reading(path, "encoder"):
-            size = int(metadata["image_size"])
-            framing, history = Framing(size, size), History(path.stem, pretraining="not stated")
-            if "fscil_lab" in metadata:
-                about = storage.verified(path, "encoder", weights, metadata)
-                framing, seen = Framing(**about["framing"]), about["history"]
-                pictures = np.frombuffer(base64.b64decode(seen["pictures"]), "<i8")
-                history = History(
-                    **seen | {"classes": tuple(seen["classes"]), "pictures": pictures}
-                )
-            mean, std = (tuple(json.loads(metadata[key])) for key in ("mean", "std"))
-            with torch.random.fork_rng(devices=[]):  # loading must not move the user's generator
-                encoder = cls(
-                    metadata["backbone"], framing, (mean, std), int(metadata["rotations"])
-                )
-        try:
-            encoder.network.load_state_dict(weights)
-        except RuntimeError:
-            raise FscilError(f"{path} does not hold the weights of a {encoder.backbone}.") from None
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise FscilError(f"{path} holds weights that are not finite.")
-        encoder.history = history
-        return encoder.eval()
 
     def __repr__(self) -> str:
         return (
-            f"Encoder({self.history.name}: {self.backbone}, {self.framing.size} px, "
+            f"Encoder({self.history.name}: {self.backbone}, {self.transform.size} px, "
             f"{self.width} features, {self.rotations} rotation(s))"
         )

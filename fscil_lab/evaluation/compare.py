@@ -1,18 +1,15 @@
 """Results side by side, ranked only among those that can be compared."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fscil_lab.errors import check_choice
 from fscil_lab.evaluation import published
-from fscil_lab.evaluation.metrics import half_interval
+from fscil_lab.evaluation.metrics import plus_minus
 from fscil_lab.evaluation.result import Result, summarise
 from fscil_lab.tables import Table
-
-Results = Iterable[Any] | Mapping[str, Any]
-"""Results or runs; a mapping names them."""
 
 
 class Scales:
@@ -28,20 +25,10 @@ class Scales:
         return [f"{mark.capitalize()}: {scale}." for scale, mark in self.marks.items()]
 
 
-def named_results(results: Results) -> list[tuple[str, Result]]:
-    pairs = results.items() if isinstance(results, Mapping) else [("", r) for r in results]
-    resolved: list = [(name, getattr(item, "result", item)) for name, item in pairs]
-    return [(name or result.setup.model, result) for name, result in resolved]
-
-
-def compare(results: Results, quoted: Sequence[str] = ()) -> Table:
-    """One row a result, and one for each `quoted` method that a paper ran on the same benchmark.
-
-    Rows are grouped by data, split and pretraining, and ranked within a group alone. Where results
-    have redraws, `vs first` is the paired difference in Last from the group's first result.
-    """
+def comparison(results: Sequence[tuple[str, Result]], quoted: Sequence[str]) -> Table:
+    """The table of `fscil_lab.compare`, of results under their names."""
     groups: dict[tuple[str, str], list[tuple[str, Result]]] = {}
-    for name, result in named_results(results):
+    for name, result in results:
         groups.setdefault((result.setup.split, result.setup.pretraining), []).append((name, result))
 
     rows, notes, scales = [], [], Scales()
@@ -63,7 +50,7 @@ def _row(name: str, result: Result, first: Result, scales: Scales) -> dict[str, 
     setup, summary = result.setup, result.summary()
     row = {
         "model": name,
-        "source": scales.mark(setup.scale or "not trained by us"),
+        "source": scales.mark(setup.training or "not trained by us"),
         "backbone": setup.backbone,
         "pretraining": setup.pretraining,
         "head": setup.head + " + mirror" * setup.mirror,
@@ -84,12 +71,6 @@ def _row(name: str, result: Result, first: Result, scales: Scales) -> dict[str, 
     return row
 
 
-def plus_minus(values: np.ndarray, sign: str = "") -> str:
-    """The mean, and half the width of its 95% interval."""
-    interval = f" ± {half_interval(values):.2f}" if len(values) > 1 else ""
-    return f"{np.mean(values):{sign}.2f}{interval}"
-
-
 def _quoted_rows(result: Result, methods: Sequence[str]) -> list[dict[str, Any]]:
     for method in methods:
         check_choice("published method", method, published.entries()["method"].unique())
@@ -102,7 +83,7 @@ def _quoted_rows(result: Result, methods: Sequence[str]) -> list[dict[str, Any]]
         backbone=result.setup.backbone + backbone,
     )
     rows = []
-    chosen = entries[entries["method"].isin(methods) & ~entries["note"].str.contains("do not use")]
+    chosen = entries[entries["method"].isin(methods) & entries["usable"]]
     for (paper, table, method), printed in chosen.groupby(["paper", "table", "method"]):
         accuracy, average = (printed[printed["metric"] == m]["value"] for m in ("acc", "avg"))
         rows.append(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.encoders import History
 from fscil_lab.errors import FscilError, listing
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fscil_lab.data.protocol import Protocol
+from fscil_lab.datasets.protocol import Protocol
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Session:
     per_class: float
     """The mean of the classes' own accuracies, which a large class cannot dominate."""
     images: int
+    weighted: float | None = None
+    """With each class weighted as in the paper's test set, where that is another (PlantVillage)."""
 
 
 def harmonic_mean(base: float, new: float) -> float:
@@ -28,7 +30,11 @@ def harmonic_mean(base: float, new: float) -> float:
 
 
 def score_session(
-    session: int, protocol: Protocol, labels: np.ndarray, predictions: np.ndarray
+    session: int,
+    protocol: Protocol,
+    labels: np.ndarray,
+    predictions: np.ndarray,
+    weights: np.ndarray | None = None,
 ) -> Session:
     classes = protocol.seen(session)
     totals = np.bincount(labels, minlength=classes)
@@ -39,6 +45,7 @@ def score_session(
 
     base = percent(slice(protocol.base))
     new = percent(slice(protocol.base, None)) if session else None
+    each = correct[totals > 0] / totals[totals > 0]
     return Session(
         session=session,
         classes=classes,
@@ -46,8 +53,11 @@ def score_session(
         base=base,
         new=new,
         harmonic=None if new is None else harmonic_mean(base, new),
-        per_class=float(100 * np.mean(correct[totals > 0] / totals[totals > 0])),
+        per_class=float(100 * each.mean()),
         images=len(labels),
+        weighted=None
+        if weights is None
+        else float(100 * np.average(each, weights=weights[:classes])),
     )
 
 
@@ -64,3 +74,9 @@ def half_interval(values: np.ndarray) -> np.ndarray:
     if count < 2:
         return np.full(np.shape(values)[1:], np.nan)
     return stdtrit(count - 1, 0.975) * np.std(values, 0, ddof=1) / count**0.5
+
+
+def plus_minus(values: np.ndarray, sign: str = "") -> str:
+    """The mean, and half the width of its 95% interval."""
+    interval = f" ± {half_interval(values):.2f}" if len(values) > 1 else ""
+    return f"{np.mean(values):{sign}.2f}{interval}"

@@ -4,7 +4,7 @@ from functools import cache
 
 import pandas as pd
 
-from fscil_lab.data.protocol import Protocol
+from fscil_lab.datasets.protocol import Protocol
 from fscil_lab.paths import bundled
 
 PAPERS = {"motic": "MoTiC", "ssfe": "SSFE-Net"}

@@ -1,6 +1,6 @@
 """A result: plain data that knows how to show itself."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from fscil_lab import storage
-from fscil_lab.data.protocol import Protocol
+from fscil_lab.datasets.protocol import Protocol
 from fscil_lab.errors import FscilError
 from fscil_lab.evaluation import metrics
 from fscil_lab.evaluation.metrics import Session
@@ -38,6 +38,14 @@ class Setup:
     split: str
     """Equal for equal classes, shots and test images."""
     features: str
+    """Where they came from: images, a recording or a file."""
+    seed: int | None = None
+    validation: bool = False
+
+    @property
+    def training(self) -> str:
+        """How much training the encoder had, and from which seed."""
+        return self.scale if self.seed is None else f"{self.scale}, seed {self.seed}"
 
     def caption(self, protocol: Protocol) -> str:
         pretraining = (
@@ -46,7 +54,7 @@ class Setup:
         model = [
             self.backbone,
             pretraining,
-            self.scale,
+            self.training,
             f"head {self.head}",
             "mirrored" * self.mirror,
         ]
@@ -67,6 +75,21 @@ def summarise(sessions: list[Session]) -> dict[str, float]:
 
 @dataclass(frozen=True, repr=False)
 class Result:
+    """The scores of one model in every session, in percent. `fscil_lab.evaluate` returns one.
+
+    Attributes:
+        sessions: for each, its `accuracy`, and that on `base` and on `new` classes.
+        setup: what was measured, and on what.
+        classes: the class names.
+        labels, predictions: the test images' true classes, and each session's answers.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> result = fl.evaluate("cifar100/ce")
+        >>> len(result.table()), round(result.last)
+        (9, 50)
+    """
+
     setup: Setup
     protocol: Protocol
     classes: tuple[str, ...]
@@ -81,6 +104,7 @@ class Result:
 
     @property
     def last(self) -> float:
+        """The accuracy in the last session, over all classes."""
         return self.sessions[-1].accuracy
 
     @property
@@ -95,15 +119,20 @@ class Result:
 
     @property
     def caption(self) -> str:
+        """One sentence on the model, the data and the split."""
         return self.setup.caption(self.protocol)
 
     def summary(self) -> dict[str, float]:
+        """`first`, `last`, `average` and `drop`; and the last `base`, `new` and `harmonic`."""
         return summarise(self.sessions)
 
     def table(self) -> "pd.DataFrame":
+        """A row for each session."""
         import pandas as pd
 
-        return pd.DataFrame(map(asdict, self.sessions)).set_index("session")
+        return (
+            pd.DataFrame(map(asdict, self.sessions)).set_index("session").dropna(axis=1, how="all")
+        )
 
     def _spread(self) -> dict[str, dict[str, float]]:
         values = np.array([list(summarise(sessions).values()) for sessions in self.draws])
@@ -134,6 +163,7 @@ class Result:
         return metrics.confusion(self.labels[: len(predictions)], predictions, classes)
 
     def plot(self) -> "Figure":
+        """Accuracy against the session, on all, base and new classes."""
         from fscil_lab.plots.sessions import accuracy_figure
 
         return accuracy_figure(self)
@@ -159,6 +189,7 @@ class Result:
         return content
 
     def save(self, folder: Path) -> None:
+        """Write `result.json` and `predictions.safetensors`, as a run's folder has them."""
         arrays = {str(t): p for t, p in enumerate(self.predictions)} | {"labels": self.labels}
         tensors = {name: torch.from_numpy(array).int() for name, array in arrays.items()}
         storage.write_tensors(folder / "predictions.safetensors", "predictions", tensors)
@@ -166,23 +197,33 @@ class Result:
 
     @classmethod
     def load(cls, folder: Path) -> "Result":
+        """Open what `save` wrote."""
         stored = storage.read_json(folder / "result.json", "result")
         tensors, _ = storage.read_tensors(folder / "predictions.safetensors", "predictions")
         with storage.reading(folder / "result.json", "result"):
-            draws = stored.get("draws", {"sessions": [], "drawn_from": 0})
-            return cls(
-                Setup(**stored["setup"]),
-                Protocol(**stored["protocol"]),
-                tuple(stored["class_names"]),
-                [Session(**session) for session in stored["sessions"]],
-                tensors["labels"].long().numpy(),
-                [tensors[str(t)].long().numpy() for t in range(len(stored["sessions"]))],
-                [[Session(**session) for session in draw] for draw in draws["sessions"]],
-                draws["drawn_from"],
-            )
+            predictions = [tensors[str(t)].long().numpy() for t in range(len(stored["sessions"]))]
+            labels = tensors["labels"].long().numpy()
+            return replace(cls.from_dict(stored), labels=labels, predictions=predictions)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Result":
+        """The scores that `to_dict` gave, without each image's prediction."""
+        draws = stored.get("draws", {"sessions": [], "drawn_from": 0})
+        return cls(
+            Setup(**stored["setup"]),
+            Protocol(**stored["protocol"]),
+            tuple(stored["class_names"]),
+            [Session(**session) for session in stored["sessions"]],
+            np.zeros(0, np.int64),
+            [],
+            [[Session(**session) for session in draw] for draw in draws["sessions"]],
+            draws["drawn_from"],
+        )
 
     def _headline(self) -> str:
         line = f"Last {self.last:.2f}%, Average {self.average:.2f}%, Drop {self.drop:.2f} points."
+        if (weighted := self.sessions[-1].weighted) is not None:
+            line += f" Last, weighted as the paper's test set is: {weighted:.2f}%."
         if self.draws:
             last = self._spread()["last"]
             line += (

@@ -3,7 +3,9 @@
 import numpy as np
 
 from fscil_lab import storage
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.datasets.benchmark import Benchmark
+from fscil_lab.datasets.plantvillage import paper_test_sizes
+from fscil_lab.encoders.encoder import NOT_STATED
 from fscil_lab.errors import FscilError
 from fscil_lab.evaluation.metrics import Session, score_session
 from fscil_lab.evaluation.result import Result, Setup
@@ -57,8 +59,13 @@ def run_sessions(
     if draws and len(benchmark.pool) == benchmark.shots.size:
         raise FscilError("The shots are all the training images there are, so none can be redrawn.")
 
+    weights = paper_test_sizes(benchmark)
+
     def score(predictions: list[np.ndarray]) -> list[Session]:
-        return [score_session(t, protocol, labels[: len(p)], p) for t, p in enumerate(predictions)]
+        return [
+            score_session(session, protocol, labels[: len(predicted)], predicted, weights)
+            for session, predicted in enumerate(predictions)
+        ]
 
     predictions = predict_sessions(learner, benchmark, benchmark.shots)
     redrawn = [
@@ -76,7 +83,7 @@ def run_sessions(
 def describe(learner: Learner, features: Features, benchmark: Benchmark) -> Setup:
     history, ids = features.encoder.history, benchmark.images.ids
     pretraining = history.pretraining
-    if benchmark.name == "miniimagenet" and pretraining not in ("none", "not stated"):
+    if benchmark.name == "miniimagenet" and pretraining not in ("none", NOT_STATED):
         pretraining += ", which has seen these classes"
     scored = [ids[row] for row in np.append(benchmark.shots, benchmark.test).tolist()]
     return Setup(
@@ -92,4 +99,6 @@ def describe(learner: Learner, features: Features, benchmark: Benchmark) -> Setu
         published_split=benchmark.published,
         split=storage.digest(benchmark.title, benchmark.classes, len(benchmark.base), scored),
         features=features.origin,
+        seed=history.seed,
+        validation=benchmark.is_validation,
     )

@@ -1,6 +1,6 @@
 """What a head may know of session 0: statistics of the base classes' training features."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import torch
@@ -19,16 +19,24 @@ def signed_root(features: Tensor) -> Tensor:
 
 
 class BaseClasses:
-    """Each statistic is computed when first asked for, unless a recording has `known` it."""
+    """What a head is given of session 0. Each statistic is computed when first asked for.
+
+    Attributes:
+        labels: (N,) of the base training images; `counts` (C,) are their numbers.
+        classes: the C base classes' names.
+        new_classes: the other names, in order of arrival: `shots[i]` shows `new_classes[i]`.
+    """
 
     def __init__(
         self,
         load: Callable[[], Tensor],
         labels: Tensor,
         known: Mapping[str, Tensor] | None = None,
+        names: Sequence[str] = (),
     ) -> None:
         self._load, self.labels = load, labels
         self.counts = labels.bincount()
+        self.classes, self.new_classes = names[: len(self.counts)], names[len(self.counts) :]
         vars(self).update(known or {})
 
     @cached_property

@@ -1,20 +1,30 @@
 """An encoder's features of a benchmark. Everything that a widget moves lies after this."""
 
+from collections.abc import Mapping
 from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab import storage
+from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.devices import pick_device
 from fscil_lab.encoders import Encoder
+from fscil_lab.errors import FscilError
 from fscil_lab.features.base_classes import BaseClasses
 from fscil_lab.features.extract import cached_extract, mirror_mean
+from fscil_lab.paths import PathLike
 
 
 class Features:
-    """`features[rows]` is (*rows.shape, M, d). Each side of the split is encoded on first use."""
+    """An encoder's features of a benchmark's images, each encoded once and cached on disk.
+
+    `fscil_lab.features_of` returns one, and it goes wherever a model does. `features[rows]` is
+    (*rows.shape, M, d) for rows of the benchmark, such as `benchmark.shots`; M is the rotations.
+    """
 
     origin = "images"
 
@@ -28,17 +38,17 @@ class Features:
         self.encoder, self.benchmark, self.mirror, self.device = encoder, benchmark, mirror, device
         count = len(benchmark.labels)
         # Pages that are never written cost no memory.
-        self._values = torch.empty(count, encoder.rotations, encoder.width)
+        self._values = torch.empty(count, encoder.copies, encoder.width)
         self._known = np.zeros(count, bool)
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
         split = self.benchmark
-        for side in (split.shots.ravel(), split.test, split.pool, split.base, rows.ravel()):
+        for part in (split.shots.ravel(), split.test, split.pool, split.base, rows.ravel()):
             missing = rows[~self._known[rows]]
             if not len(missing):
                 break
-            if np.isin(missing, side).any():
-                self._put(side, self._encode(side))
+            if np.isin(missing, part).any():
+                self._put(part, self._encode(part))
         return self._values.index_select(0, torch.from_numpy(rows.ravel())).unflatten(0, rows.shape)
 
     def _put(self, rows: np.ndarray, values: Tensor) -> None:
@@ -49,13 +59,26 @@ class Features:
         images, device = self.benchmark.images, pick_device(self.device)
         return mirror_mean(partial(cached_extract, self.encoder, images, rows, device), self.mirror)
 
+    def _base_classes(self, known: Mapping[str, Tensor] | None = None) -> BaseClasses:
+        rows, labels = self.benchmark.base, torch.from_numpy(self.benchmark.labels)
+        return BaseClasses(lambda: self._encode(rows), labels[rows], known, self.benchmark.classes)
+
     @cached_property
     def base(self) -> BaseClasses:
-        rows = self.benchmark.base
-        return BaseClasses(
-            lambda: self._encode(rows), torch.from_numpy(self.benchmark.labels[rows])
-        )
+        """The base classes' training features, and their statistics."""
+        return self._base_classes()
 
     @property
     def test(self) -> Tensor:
+        """(N, M, d) of the test images, sorted by class."""
         return self[self.benchmark.test]
+
+    def save(self, path: PathLike) -> None:
+        """Write a new .npz file of all the data set's images, as `FeatureFile` reads it."""
+        path = Path(path).expanduser()
+        if path.exists():
+            raise FscilError(f"{path} exists already. Choose another name, or delete it.")
+        sets = zip(("train", "test"), self.benchmark.source_rows, strict=True)
+        arrays: dict[str, Any] = {name: self._encode(rows).numpy() for name, rows in sets}
+        with storage.atomic(path) as file:
+            np.savez(file, **arrays)

@@ -1,10 +1,12 @@
 """Recordings: trained encoders that ship with the package, and their features of CIFAR-100.
 
 `data/<data set>/<name>` has three files: `.json` (how it was made), `.safetensors` (the encoder)
-and, where the images would need a download, `.features.safetensors`. None holds an image or a
-score: scores are computed from the features each time.
+and, for CIFAR-100, `.features.safetensors`, from which its scores are computed each time. None
+holds an image. A run that only fills a row of a table has the `.json` alone, with its result.
 """
 
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,17 +17,18 @@ import torch
 from torch import Tensor
 
 from fscil_lab import __version__, storage
-from fscil_lab.data import cifar100, registry
-from fscil_lab.data.benchmark import Benchmark, Catalog
-from fscil_lab.data.images import AbsentImages, NeedsImages
-from fscil_lab.data.protocol import by_class
+from fscil_lab.datasets import cifar100, registry
+from fscil_lab.datasets.benchmark import Benchmark, Catalog
+from fscil_lab.datasets.protocol import by_class
 from fscil_lab.encoders import Encoder
+from fscil_lab.encoders.file import metadata
 from fscil_lab.errors import check_choice
-from fscil_lab.features.base_classes import BaseClasses
 from fscil_lab.features.features import Features
+from fscil_lab.images.source import AbsentImages, NeedsImages
 from fscil_lab.paths import bundled
 
 POOL = 20  # recorded training images of each new class, the standard shots first
+SMALL = 500_000  # parameters; a larger encoder is stored in float16
 STATISTICS = ("means", "joined_means", "covariance")
 HOW_TO_GET = (
     "Pass --data DIR to the command, or fl.benchmark('cifar100') to evaluate: CIFAR-100 (170 MB) "
@@ -54,13 +57,12 @@ class RecordedFeatures(Features):
             stored["rows"].long().numpy(),
             known.pop("features") * known.pop("step") + known.pop("middle"),
         )
-        labels = torch.from_numpy(benchmark.labels[benchmark.base])
-        self.base = BaseClasses(lambda: self._encode(benchmark.base), labels, known)
+        self.base = self._base_classes(known)
 
 
 @dataclass(frozen=True, repr=False)
 class Recording:
-    """Opened by `fscil_lab.recording("cifar100/motic")`."""
+    """A trained encoder that ships with the package. `fscil_lab.recording` opens one."""
 
     name: str
     stem: Path
@@ -70,16 +72,24 @@ class Recording:
         """Its config, hardware, code version, credit, loss curves and the command that made it."""
         return storage.read_json(self.stem.with_suffix(".json"), "recording")
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting of its method, as plain data."""
+        return self.about["settings"]
+
     @cached_property
     def encoder(self) -> Encoder:
+        """The trained encoder."""
         return Encoder.load(self.stem.with_suffix(".safetensors"))
 
     @property
     def dataset(self) -> str:
+        """The name of the data set that it was trained on."""
         return self.encoder.history.dataset
 
     @property
     def has_features(self) -> bool:
+        """Whether it can be scored without the images."""
         return self.stem.with_suffix(".features.safetensors").exists()
 
     @cached_property
@@ -114,6 +124,7 @@ class Recording:
         return replace(whole, pool=_recorded_pool(whole))
 
     def features(self, mirror: bool = False, **protocol: int | None) -> Features:
+        """Its features of its `benchmark`, which takes the same `ways`, `shots` and `sessions`."""
         benchmark = self.benchmark(**protocol)
         if not self.has_features:
             return Features(self.encoder, benchmark, mirror)
@@ -124,6 +135,19 @@ class Recording:
 
 
 def recording(name: str) -> Recording:
+    """Open one of the trained encoders that ship with the package.
+
+    Those of CIFAR-100 hold their features too, so they are scored with no download. The name alone
+    will do wherever a model goes.
+
+    Args:
+        name: such as "cifar100/motic". The error for an unknown one lists them all.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> fl.recording("cifar100/motic").about["settings"]["epochs"]
+        200
+    """
     check_choice("recording", name, names())
     return Recording(name, bundled("data", name))
 
@@ -134,27 +158,34 @@ def _recorded_pool(benchmark: Benchmark) -> np.ndarray:
 
 
 def _fixed_point(features: Tensor) -> dict[str, Tensor]:
-    """16 bits a value, evenly over each channel's range. float16 would move scores by 0.05."""
+    """Whole numbers, evenly over each channel's range. float16 would move scores by 0.05.
+
+    A wide feature averages its rounding away, so 8 bits a value do for it.
+    """
+    dtype = torch.int16 if features.shape[-1] <= 64 else torch.int8
     low, high = features.aminmax(dim=0)
-    middle, step = (low + high) / 2, (high - low).clamp(min=1e-9) / 65534
+    middle, step = (low + high) / 2, (high - low).clamp(min=1e-9) / (2 * torch.iinfo(dtype).max)
     return {
-        "features": ((features - middle) / step).round().short(),
+        "features": ((features - middle) / step).round().to(dtype),
         "middle": middle,
         "step": step,
     }
 
 
 def record(
-    stem: Path, encoder: Encoder, benchmark: Benchmark, about: dict[str, Any], extras: bool
+    stem: Path, encoder: Encoder, benchmark: Benchmark, about: Mapping[str, Any], extras: bool
 ) -> None:
     """Write a recording. `extras` adds mirrored features and per-class covariances."""
+    encoder, halved = deepcopy(encoder), sum(p.numel() for p in encoder.parameters()) > SMALL
+    if halved:  # rounded first, so that the features are those of the stored weights
+        encoder.network.half().float()
     if benchmark.name == "cifar100":
         rows = np.concatenate([_recorded_pool(benchmark), benchmark.test])
         tensors = {
             "labels": torch.from_numpy(benchmark.labels).to(torch.uint8),
             "rows": torch.from_numpy(rows).int(),
         }
-        for mirror in (False, True) if extras else (False,):
+        for mirror in (False, True) if extras or about["settings"]["mirror"] else (False,):
             features = Features(encoder, replace(benchmark, pool=_recorded_pool(benchmark)), mirror)
             parts = {name: getattr(features.base, name) for name in STATISTICS}
             parts |= _fixed_point(features[rows])
@@ -163,5 +194,13 @@ def record(
             tensors |= {f"{'mirror' if mirror else 'plain'}.{k}": v for k, v in parts.items()}
         path = stem.with_suffix(".features.safetensors")
         storage.write_tensors(path, "recording", tensors, {"classes": benchmark.classes})
-    encoder.save(stem.with_suffix(".safetensors"))
-    storage.write_json(stem.with_suffix(".json"), "recording", about | {"recorded_by": __version__})
+    weights = encoder.network.state_dict()
+    weights = {k: t.half() if halved and t.is_floating_point() else t for k, t in weights.items()}
+    storage.write_safetensors(stem.with_suffix(".safetensors"), weights, metadata(encoder, weights))
+    write_about(stem, about)
+
+
+def write_about(stem: Path, about: Mapping[str, Any]) -> None:
+    storage.write_json(
+        stem.with_suffix(".json"), "recording", {**about, "recorded_by": __version__}
+    )

@@ -40,13 +40,22 @@ def log_density(points: Tensor, means: Tensor, variance: Tensor) -> Tensor:
 
 
 class Bayes(Head):
-    """The defaults were chosen on the validation protocol; docs/results.md says how."""
+    """Our head: Gaussian classes, with a covariance and a prior from the base classes.
+
+    A new class's mean is the posterior of MoTiC's Eq. 6, and its Gaussian is widened by Eq. 7's
+    variance. The defaults were chosen on the validation protocol.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> fl.evaluate("cifar100/motic", head=fl.Bayes(favour_new=4)).setup.head
+        'bayes (favour_new=4.0)'
+    """
 
     independent = True
 
     favour_new: float = 2.0
-    """Log prior odds of a new class against a base one. More trades base accuracy for new;
-    4 is the balanced setting."""
+    """Added to a new class's log-probability. More trades base accuracy for new; for ResNet-20, 4
+    is the balanced setting."""
     shrinkage: Positive = 0.3
     """Added to every eigenvalue of Σ, as a share of their mean."""
     prior_floor: Positive = 0.5

@@ -28,12 +28,15 @@ class Gaussians:
 
 
 class FeCAM(Head):
+    """FeCAM (Goswami et al., arXiv 2309.14062): Mahalanobis distance by each class's covariance."""
+
     independent = True
 
     gamma_diagonal: Positive = 100.0
-    """γ₁. Its paper has 1 for many shots; both values were chosen on validation for five."""
+    """γ₁, the shrinkage of the variances. Its paper has 1 for many shots; both values were chosen
+    on validation for five."""
     gamma_off_diagonal: Weight = 100.0
-    """γ₂"""
+    """γ₂, the shrinkage of the covariances."""
 
     def gaussians(self, means: Tensor, covariances: Tensor) -> Gaussians:
         """Shrink by Σ + γ₁V₁I + γ₂V₂(11ᵀ − I), and rescale to a correlation matrix R_c."""

@@ -21,6 +21,14 @@ def prototypes(base: BaseClasses, shots: Tensor) -> Tensor:
 
 
 class NCM(Head):
+    """Nearest class mean: a class is the mean of its features, and the highest cosine wins.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> round(fl.evaluate("cifar100/motic", head=fl.NCM()).last)
+        54
+    """
+
     independent = True
 
     def scores(self, base: BaseClasses, shots: Tensor, queries: Tensor) -> Tensor:

@@ -58,13 +58,19 @@ class Prepared:
 
 
 class RanPAC(Head):
+    """Calibrated RanPAC (arXiv 2404.06622): ridge regression on wide random features.
+
+    It needs every base image's features, so on a recording it needs the images.
+    """
+
     width: Annotated[int, Field(ge=1, le=20_000)] = 2000
     """Of the random features. Its paper has 10,000, which takes minutes on a CPU."""
     trust: Fraction = 0.9
     """a, the weight of the shots' own mean. Its paper has 0.75 for CIFAR-100, else 0.9."""
     samples: Size = 800
-    """For each new class, but never more than a base class has images, or they would be swamped."""
+    """The features that are drawn for each new class."""
     seed: Count = 0
+    """Of the random features and of those draws."""
 
     def prepare(self, base: BaseClasses) -> Prepared:
         """λ is chosen by squared error on a fifth of the base training images."""
@@ -86,7 +92,6 @@ class RanPAC(Head):
         generator = torch.Generator().manual_seed(self.seed + label)
         mean, means = shots.mean(0), base.means.flatten(1)
         weights = likeness(mean[None], means)[0]
-        count = min(self.samples, int(base.counts.median()))
         # A random mix of residuals has their covariance, with no D × D matrix to factorise.
         spread = (weights / (base.counts - 1).clamp(min=1))[base.labels]
         picked = torch.multinomial(spread, 1024, replacement=True, generator=generator)
@@ -94,8 +99,8 @@ class RanPAC(Head):
             spread.sum() / 1024
         ).sqrt()
         residuals = torch.cat([(shots - mean) / max(1, len(shots) - 1) ** 0.5, borrowed]) / 2**0.5
-        noise = torch.randn(count, len(residuals), generator=generator).to(residuals) @ residuals
-        return self.trust * mean + (1 - self.trust) * weights @ means + noise
+        mix = torch.randn(self.samples, len(residuals), generator=generator).to(residuals)
+        return self.trust * mean + (1 - self.trust) * weights @ means + mix @ residuals
 
     def scores(self, base: Prepared, shots: Tensor, queries: Tensor) -> Tensor:
         shots, (known, ridge) = shots.flatten(2), base.latest

@@ -15,11 +15,14 @@ def likeness(new: Tensor, base: Tensor, sharpness: float = 16.0) -> Tensor:
 
 
 class TEEN(Head):
+    """TEEN (Wang et al., arXiv 2312.05229): new class means move towards similar base ones."""
+
     independent = True
 
     shift: Fraction = 0.1
-    """a. Its paper has 0.1 for CIFAR-100 and 0.5 elsewhere."""
+    """a, how far a new mean moves. Its paper has 0.1 for CIFAR-100 and 0.5 elsewhere."""
     sharpness: Positive = 16.0
+    """The scale of the cosines in the softmax that finds the similar base classes."""
 
     def scores(self, base: BaseClasses, shots: Tensor, queries: Tensor) -> Tensor:
         old, new = joined(base.means), joined(shots.mean(1))

@@ -20,6 +20,9 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def as_method(method: Method | type[Method] | str) -> Method:
+MethodLike = Method | type[Method] | str
+
+
+def as_method(method: MethodLike) -> Method:
     """A method from its name, from `file.py:Class`, from its class, or as it is."""
     return find("method", method, METHODS, Method)

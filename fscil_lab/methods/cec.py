@@ -1,10 +1,7 @@
-"""CEC: Continually Evolved Classifiers (Zhang et al., arXiv 2104.03047).
+"""CEC: Continually Evolved Classifiers (Zhang et al., arXiv 2104.03047)."""
 
-After ordinary pre-training, an attention layer learns to adjust the prototypes to one another and
-to the query. It practises on episodes in which turned base classes play the new ones.
-"""
-
-from typing import Any
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,18 +9,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fscil_lab.config import Count, Positive, Size
+from fscil_lab.datasets.protocol import Protocol
 from fscil_lab.encoders import Encoder, rotate
 from fscil_lab.features.base_classes import BaseClasses
-from fscil_lab.features.features import Features
-from fscil_lab.heads.head import TrainedHead
-from fscil_lab.heads.learner import FrozenLearner, Learner
+from fscil_lab.heads.head import Head, TrainedHead
 from fscil_lab.heads.ncm import prototypes
-from fscil_lab.methods import presets
 from fscil_lab.methods.baseline import Baseline
 from fscil_lab.methods.episodes import draw_episodes, episode_shape
+from fscil_lab.methods.interfaces import Episodic, OwnHead, Stage, TwoStage
 from fscil_lab.methods.method import Method
-from fscil_lab.training.recipe import Batch, Network, Recipe
-from fscil_lab.training.trainer import Trainer
+from fscil_lab.methods.presets import Preset
+from fscil_lab.methods.shared_presets import steps_at, usual_recipe
+from fscil_lab.training.network import Batch, Network
 
 BLOCK = 2**21  # values of adapted prototypes held at a time
 
@@ -49,94 +46,94 @@ class Evolve(nn.Module):
         return (adapted[:, :-1] * adapted[:, -1:]).sum(-1)
 
 
-class PseudoSessions(Recipe):
-    """An episode: `ways` base classes of a support image and queries, and their turned copies."""
+class CEC(TwoStage, Episodic, OwnHead, Method):
+    """CEC: Continually Evolved Classifiers (Zhang et al., arXiv 2104.03047).
 
-    frozen_statistics = True
+    After the baseline's pre-training, an attention layer learns to adjust the prototypes to one
+    another and to the query. It practises on episodes in which rotated base classes play the new
+    ones. The `meta_*` settings and the five hooks are the episodes'; the other settings are the
+    pre-training's.
+    """
 
-    episodes: Size
-    ways: Size
-    images: Size
-    scale: Positive
+    name = "cec"
+    title = "CEC"
+    published_on = ("cifar100", "miniimagenet", "cub200")
+    presets = (
+        *usual_recipe(epochs=100, **steps_at(60, 70)),
+        Preset("paper", on="cifar100 miniimagenet cub200", batch_size=128),
+        Preset("paper", on="miniimagenet", milestones=(40, 70), meta_encoder_lr=0.0002),
+        Preset("paper", on="cub200", milestones=(30, 40, 60, 80), meta_encoder_lr=0.0002),
+        Preset("paper", on="cub200", meta_queries=10),
+        Preset("paper", on="cotton soy", meta_ways=5, meta_shots=3, meta_queries=2),
+        Preset("smoke quick", meta_epochs=2, meta_episodes=30, meta_ways=15, meta_shots=1),
+        Preset("smoke quick", meta_queries=5, meta_encoder_lr=0.002),
+        Preset("smoke", meta_episodes=2),
+    )
 
-    def batches(self, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        drawn = draw_episodes(labels, self.episodes, self.ways, self.images, generator)
-        return drawn.reshape(self.episodes, -1)
+    meta_epochs: Count = 100
+    """The epochs of episodes."""
+    meta_episodes: Size = 50
+    """The episodes in each."""
+    meta_ways: Size = 15
+    """The base classes in an episode. As many rotated copies play the new ones."""
+    meta_shots: Size = 1
+    """The support images of each class in an episode."""
+    meta_queries: Size = 15
+    """The query images of each."""
+    meta_encoder_lr: Positive = 0.002
+    """The encoder's learning rate in the episodes. It halves every 20 epochs."""
+    meta_lr: Positive = 0.0002
+    """The attention layer's, likewise."""
+
+    def first_stage(self, seed: int) -> Stage:
+        shared = {name: getattr(self, name) for name in Method.model_fields}
+        return Stage(Baseline().replace(**shared | {"head": "ncm", "mirror": False}), seed)
+
+    def take_over(self, network: Network, first: Network, last_terms: dict[str, float]) -> None:
+        network.encoder.load_state_dict(first.encoder.state_dict())
+
+    def second_stage(self) -> Self:
+        return self.replace(
+            epochs=self.meta_epochs if self.epochs else 0,
+            optimizer="sgd",
+            lr=self.meta_lr,
+            encoder_lr=0 if self.encoder_lr == 0 else self.meta_encoder_lr,
+            freeze_batchnorm=True,
+            size_schedule=(),
+            **steps_at(*range(20, self.meta_epochs, 20), decay=0.5),
+        )
+
+    def sized_for(self, labels: np.ndarray) -> Self:
+        ways, images = episode_shape(labels, self.meta_ways, self.meta_shots + self.meta_queries)
+        shots = min(self.meta_shots, images - 1)
+        return self.replace(meta_ways=ways, meta_shots=shots, meta_queries=images - shots)
+
+    def batches(self, labels: np.ndarray, generator: np.random.Generator) -> Sequence[np.ndarray]:
+        images = self.meta_shots + self.meta_queries
+        drawn = draw_episodes(labels, self.meta_episodes, self.meta_ways, images, generator)
+        return list(drawn.reshape(self.meta_episodes, -1))
+
+    def build(self, encoder: Encoder, classes: int) -> Network:
+        return Network(encoder, evolve=Evolve(encoder.width))
 
     def draw_views(
         self, images: Tensor, aspects: np.ndarray, generator: np.random.Generator
     ) -> Tensor:
-        view = self.augment(images, aspects, generator)
-        turns = generator.integers(1, 4, len(view) // self.images).repeat(
-            self.images
-        )  # one a class
-        return torch.stack([view, rotate(view, 4)[np.arange(len(view)), turns]], 1)
+        """A view, and its copy under the one rotation that its whole class draws."""
+        view, each = self.augment(images, aspects, generator), self.meta_shots + self.meta_queries
+        quarters = generator.integers(1, 4, -(-len(view) // each)).repeat(each)[: len(view)]
+        return torch.stack([view, rotate(view, 4)[np.arange(len(view)), quarters]], 1)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        classes = batch.features.reshape(2 * self.ways, self.images, -1)
-        cosines = batch.network.evolve(classes[:, 0], classes[:, 1:].flatten(0, 1))
-        labels = torch.arange(2 * self.ways, device=cosines.device).repeat_interleave(
-            self.images - 1
-        )
-        return {"ce": F.cross_entropy(self.scale * cosines, labels)}
+        classes = batch.features.reshape(2 * self.meta_ways, -1, batch.features.shape[-1])
+        support, queries = classes.split([self.meta_shots, self.meta_queries], 1)
+        cosines = batch.network.evolve(support.mean(1), queries.flatten(0, 1))
+        labels = torch.arange(len(classes), device=cosines.device)
+        logits = self.logit_scale * cosines
+        return {"ce": F.cross_entropy(logits, labels.repeat_interleave(self.meta_queries))}
 
-
-class CEC(Method):
-    """The shared settings are the pre-training's."""
-
-    name = "cec"
-    title = "CEC"
-
-    meta_epochs: Count = 100
-    meta_episodes: Size = 50
-    meta_ways: Size = 15
-    meta_queries: Size = 15
-    meta_encoder_lr: Positive = 0.002
-    meta_lr: Positive = 0.0002
-
-    @classmethod
-    def published(cls, dataset: str) -> dict[str, Any]:
-        own = {"epochs": 100, "schedule": "milestones", "milestones": (60, 70), "decay": 0.1}
-        return presets.rival_recipe(dataset, own)
-
-    @classmethod
-    def shortened(cls, preset: str) -> dict[str, Any]:
-        return {
-            "meta_epochs": 2,
-            "meta_episodes": 2 if preset == "smoke" else 30,
-            "meta_queries": 5,
-        }
-
-    def earlier_stage(self, seed: int) -> tuple[Method, int]:
-        return Baseline(**self.shared_settings()), seed
-
-    def build(self, encoder: Encoder, classes: int, earlier: Network | None) -> Network:
-        return Network(
-            encoder if earlier is None else earlier.encoder, evolve=Evolve(encoder.width)
-        )
-
-    def recipe(self, labels: np.ndarray) -> Recipe:
-        ways, images = episode_shape(labels, self.meta_ways, 1 + self.meta_queries)
-        episodes = {
-            "episodes": self.meta_episodes,
-            "ways": ways,
-            "images": images,
-            "scale": self.scale,
-        }
-        rates = {"optimizer": "sgd", "lr": self.meta_lr, "encoder_lr": self.meta_encoder_lr}
-        halving = {
-            "schedule": "milestones",
-            "milestones": range(20, self.meta_epochs, 20),
-            "decay": 0.5,
-        }
-        settings: dict = (
-            self.model_dump(include=set(Recipe.model_fields)) | episodes | rates | halving
-        )
-        settings["epochs"] = self.meta_epochs if self.epochs else 0
-        return PseudoSessions(**settings)
-
-    def learner(self, network: Network, features: Features, trainer: Trainer) -> Learner:
-        return FrozenLearner(features, CECHead(network=network))
+    def own_head(self, network: Network, protocol: Protocol) -> Head:
+        return CECHead(network=network)
 
 
 class CECHead(TrainedHead):

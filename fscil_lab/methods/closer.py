@@ -1,21 +1,15 @@
-"""CLOSER (Oh et al., arXiv 2410.05627), MoTiC's ancestor: both of its ideas, within one batch."""
-
-from typing import Any
+"""CLOSER (Oh et al., arXiv 2410.05627)."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fscil_lab.config import Positive, Size, Weight
-from fscil_lab.methods import presets
+from fscil_lab.config import Positive, Weight
 from fscil_lab.methods.method import Method
 from fscil_lab.methods.parts import EXCLUDED
-from fscil_lab.training.recipe import Batch
-
-PAPER: dict[str, dict[str, Any]] = {
-    "miniimagenet": {"lambda_inter": 0.5},
-    "cub200": {"lambda_inter": 1.5, "lambda_ssc": 0.01},
-}
+from fscil_lab.methods.presets import Preset
+from fscil_lab.methods.shared_presets import OTHER_DATA, steps_at
+from fscil_lab.training.network import Batch
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
@@ -23,25 +17,31 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 class CLOSER(Method):
+    """CLOSER (Oh et al., arXiv 2410.05627), MoTiC's ancestor.
+
+    It has the same two ideas, self-supervised contrast and classes that lie close together, but
+    within one batch: with no queue, no key encoder and no rotations.
+    """
+
     name = "closer"
     title = "CLOSER"
     capturable = True
+    published_on = ("cifar100", "miniimagenet", "cub200")
+    presets = (
+        Preset("paper", views=3, **steps_at(160, 180)),
+        Preset("paper", on="miniimagenet", lambda_inter=0.5),
+        Preset("paper", on="cub200", lambda_inter=1.5, lambda_ssc=0.01, milestones=(40, 45)),
+        Preset("paper", on="cub200", epochs=50, batch_size=256, lr=0.005, encoder_lr=None),
+        Preset("paper", on=OTHER_DATA, milestones=(120, 135)),
+        Preset("smoke quick fast best", views=2),
+    )
 
     lambda_ssc: Weight = 0.1
+    """The weight of InfoNCE between an image's views."""
     lambda_inter: Weight = 1.0
+    """The weight of the mean cosine between classes, which is maximised."""
     temperature: Positive = 1 / 32
-    views: Size = 3
-
-    @classmethod
-    def published(cls, dataset: str) -> dict[str, Any]:
-        recipe = presets.motic_recipe(dataset)
-        epochs = recipe.get("epochs", 200)
-        steps = {"schedule": "milestones", "milestones": (epochs * 8 // 10, epochs * 9 // 10)}
-        return recipe | steps | PAPER.get(dataset, {})
-
-    @classmethod
-    def shortened(cls, preset: str) -> dict[str, Any]:
-        return {"views": 2}
+    """InfoNCE's."""
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         views, count, _ = batch.features.shape
@@ -52,8 +52,8 @@ class CLOSER(Method):
         other_views = (rows[:, None] % count == rows % count) & ~itself
         labels = batch.labels.repeat(views)
 
-        log_odds = (cosines / self.temperature).masked_fill(itself, EXCLUDED).log_softmax(1)
+        log_p = (cosines / self.temperature).masked_fill(itself, EXCLUDED).log_softmax(1)
         return super().losses(batch) | {
-            "ssc": -self.lambda_ssc * masked_mean(log_odds, other_views),
+            "ssc": -self.lambda_ssc * masked_mean(log_p, other_views),
             "inter": -self.lambda_inter * masked_mean(cosines, labels[:, None] != labels),
         }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fscil_lab.data.protocol import by_class
+from fscil_lab.datasets.protocol import by_class
 
 
 def episode_shape(labels: np.ndarray, ways: int, images: int) -> tuple[int, int]:

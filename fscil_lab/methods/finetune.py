@@ -1,49 +1,33 @@
-"""Fine-tuning, the lower bound: train everything on each session's few images, and forget."""
-
-from typing import Any
-
-import numpy as np
+"""Fine-tuning, the lower bound."""
 
 from fscil_lab.config import Count, Positive
-from fscil_lab.features.features import Features
-from fscil_lab.heads.learner import Learner
+from fscil_lab.methods.interfaces import Incremental
+from fscil_lab.methods.later_sessions import LaterSession, tuning
 from fscil_lab.methods.method import Method
-from fscil_lab.methods.retraining import Retrainer, widen
-from fscil_lab.training.recipe import Network
-from fscil_lab.training.trainer import Trainer
+from fscil_lab.methods.parts import widen
+from fscil_lab.methods.presets import Preset
+from fscil_lab.methods.shared_presets import steps_at
 
 
-class FineTune(Method):
-    """Session 0 is the baseline's."""
+class FineTune(Incremental, Method):
+    """The lower bound: train everything on each session's few images, and forget the rest.
+
+    Session 0 is the baseline's.
+    """
 
     name = "finetune"
     title = "Fine-tune"
     capturable = True
+    presets = (Preset("smoke", session_steps=3),)
 
     session_steps: Count = 100
+    """The steps of SGD in each later session."""
     session_lr: Positive = 0.01
+    """Their learning rate."""
 
-    @classmethod
-    def shortened(cls, preset: str) -> dict[str, Any]:
-        return {"session_steps": 3} if preset == "smoke" else {}
-
-    def learner(self, network: Network, features: Features, trainer: Trainer) -> Learner:
-        return FineTuner(self, network, features, trainer)
-
-
-class FineTuner(Retrainer):
-    method: FineTune
-
-    def train_session(self, shots: np.ndarray) -> None:
-        widen(self.network.classifier, len(shots))
+    def train_session(self, session: LaterSession) -> None:
+        widen(session.network.classifier, len(session.shots))
         # One batch holds all the shots, so an epoch is a step. No old image is among them.
-        recipe = self.method.replace(
-            epochs=self.method.session_steps,
-            batch_size=max(2, shots.size),
-            optimizer="sgd",
-            lr=self.method.session_lr,
-            encoder_lr=None,
-            schedule="milestones",
-            milestones=(),
-        )
-        self.fit(recipe, shots.ravel())
+        rows, steps = session.shots.ravel(), self.session_steps
+        constant = steps_at() | {"batch_size": max(2, len(rows))}
+        session.fit(tuning(self, "sgd", self.session_lr, steps, **constant), rows)

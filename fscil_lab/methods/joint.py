@@ -1,19 +1,19 @@
-"""Joint training, the upper bound: at each session, train afresh on everything seen so far."""
+"""Joint training, the upper bound."""
 
 from typing import Literal
 
 import numpy as np
 
-from fscil_lab.data.protocol import by_class
-from fscil_lab.features.features import Features
-from fscil_lab.heads.learner import Learner
+from fscil_lab.datasets.protocol import by_class
+from fscil_lab.methods.building import build_network
+from fscil_lab.methods.interfaces import Incremental
+from fscil_lab.methods.later_sessions import LaterSession
 from fscil_lab.methods.method import Method
-from fscil_lab.methods.retraining import Retrainer
-from fscil_lab.training.recipe import Network
-from fscil_lab.training.trainer import Trainer
 
 
-class Joint(Method):
+class Joint(Incremental, Method):
+    """The upper bound: at each session, train afresh on everything seen so far."""
+
     name = "joint"
     title = "Joint"
     capturable = True
@@ -22,26 +22,17 @@ class Joint(Method):
     """`all` of each new class's training images give the true ceiling. Its `shots` alone are
     repeated to the size of a base class, or the new classes would drown."""
 
+    def train_session(self, session: LaterSession) -> None:
+        benchmark, base = session.benchmark, session.benchmark.protocol.base
+        classes = base + len(session.all_shots)
+        if self.new_images == "all":
+            pools = by_class(benchmark.pool, benchmark.labels, classes)[base:]
+            new = [rows[: self.train_images or None] for rows in pools]
+        else:
+            new = [np.resize(rows, len(benchmark.base) // base) for rows in session.all_shots]
+        session.network = build_network(self, classes)
+        session.fit(self, np.concatenate([benchmark.base, *new]))
+
     @property
     def label(self) -> str:
         return f"{self.title}, {'all images' if self.new_images == 'all' else 'balanced shots'}"
-
-    def learner(self, network: Network, features: Features, trainer: Trainer) -> Learner:
-        return JointTrainer(self, network, features, trainer)
-
-
-class JointTrainer(Retrainer):
-    method: Joint
-
-    def train_session(self, shots: np.ndarray) -> None:
-        benchmark, method, base = self.benchmark, self.method, self.benchmark.protocol.base
-        classes = base + sum(map(len, self.shots))
-        if method.new_images == "all":
-            pools = by_class(benchmark.pool, benchmark.labels, classes)[base:]
-            new = [rows[: method.train_images or None] for rows in pools]
-        else:
-            new = [
-                np.resize(rows, len(benchmark.base) // base) for rows in np.concatenate(self.shots)
-            ]
-        self.network = method.build(method.build_encoder(), classes, None)
-        self.fit(method, np.concatenate([benchmark.base, *new]))

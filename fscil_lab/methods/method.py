@@ -1,50 +1,80 @@
-"""What every method is: a training recipe, the network that it trains, and its presets."""
+"""What every method is: its settings, its presets, and the five hooks of a training step."""
 
-import inspect
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+import torch
+from pydantic import field_serializer, field_validator, model_validator
 from torch import Tensor
 
-from fscil_lab.config import Count, Positive
-from fscil_lab.data.framing import Framing
-from fscil_lab.encoders import NORMALISATIONS, Encoder
-from fscil_lab.encoders.backbones import BACKBONES
-from fscil_lab.errors import check_choice
-from fscil_lab.features.features import Features
-from fscil_lab.heads import HEADS
-from fscil_lab.heads.learner import FrozenLearner, Learner
-from fscil_lab.methods import presets
+from fscil_lab.config import Count, Pixels, Positive
+from fscil_lab.encoders.backbones import as_backbone, stored_backbone
+from fscil_lab.encoders.encoder import Encoder
+from fscil_lab.heads import OWN, head_setting, stored_head
+from fscil_lab.methods import shared_presets
+from fscil_lab.methods.interfaces import Incremental, OwnHead
 from fscil_lab.methods.parts import CosineClassifier, cross_entropy
-from fscil_lab.training.recipe import Network, Recipe, Side
-from fscil_lab.training.trainer import Trainer
+from fscil_lab.methods.presets import Choice, Preset, choose
+from fscil_lab.training.network import Batch, Network
+from fscil_lab.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from fscil_lab.tables import Table
 
 
-class Method(Recipe):
-    """Subclass it, add settings as annotated attributes, and override `losses`.
+class Method(TrainingSettings):
+    """A way to train an encoder on the base classes, and the base class of your own.
 
-    As it stands it trains a cosine classifier by cross-entropy. Settings that are passed in win
-    over the preset's; the others come from the preset.
+    As it stands it trains a cosine classifier by cross-entropy. A subclass adds settings as
+    annotated attributes, and overrides what differs. `build` is called once; then each step is
+    `draw_views`, `encode`, `losses`, the optimiser, and `after_step`. For more than that, mix in
+    `TwoStage`, `Episodic`, `OwnHead` or `Incremental`.
+
+    A setting has its default, unless the preset gives it, unless it is passed in. A subclass that
+    changes an inherited default outranks the presets that it inherits.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> class Shrunk(fl.Method):
+        ...     weight: float = 0.01
+        ...     def losses(self, batch):
+        ...         size = batch.features.square().mean()
+        ...         return super().losses(batch) | {"size": self.weight * size}
+        >>> run = fl.train("leaves", Shrunk(weight=0.1), "smoke", progress=False)
+        >>> list(run.curves)
+        ['ce', 'size']
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "method"
     """On the command line and in folder names; by default the class's, in lower case."""
-    title: ClassVar[str]
-    """In tables and figures."""
+    title: ClassVar[str] = "Method"
+    """In tables and figures; by default the class's name."""
+    presets: ClassVar[Sequence[Preset]] = shared_presets.PRESETS
+    """This class's own rows. They apply after those of its parents."""
+    published_on: ClassVar[Sequence[str]] = ()
+    """The data sets on which `paper` is its authors' own recipe."""
+    capturable: ClassVar[bool] = False
+    """Allows compilation and CUDA graphs, and is not inherited. `encode`, `losses` and
+    `after_step` must then not depend on a tensor's value in Python: no `.item()`, no `if` on a
+    tensor, and no indexing by a boolean mask."""
 
-    backbone: str = "resnet20"
+    backbone: Any = "resnet20"
+    """The network: resnet9, resnet8, resnet12, resnet20, resnet18_cifar, resnet18, resnet34,
+    resnet50, resnet101, a timm model's name, an nn.Module class, or file.py:Class."""
     pretrained: bool = False
-    """Start from ImageNet weights."""
+    """Start from pretrained weights: ImageNet's for a ResNet, or else timm's default ones."""
     normalisation: Literal["cifar100", "imagenet"] = "cifar100"
-    test_resize: Side = 32
-    """Test images are scaled to this, and then cropped to `image_size`."""
+    """Whose mean and standard deviation scale the pixels. A pretrained timm model has its own."""
+    test_resize: Pixels = 32
+    """The test transform scales an image to this, and then cuts out `image_size`."""
     test_squash: bool = True
-    """Scale both sides of a test image to `test_resize`, or only the short one."""
-    scale: Positive = 32.0
-    """s = 1/τ of the cosine classifier."""
-    head: str = "ncm"
-    """The head of its results, unless the method has its own."""
+    """Scale both edges of a test image to `test_resize`, or only the short one."""
+    logit_scale: Positive = 32.0
+    """s = 1/τ, which turns the classifier's cosines into logits."""
+    head: Any = "ncm"
+    """What classifies in its results: a head, its name or file.py:Class; or `own`, for a method
+    that brings one."""
     mirror: bool = False
     """Average each feature with that of the mirrored image, in its results."""
     train_images: Count = 0
@@ -52,104 +82,94 @@ class Method(Recipe):
     test_images: Count = 0
     """Use only this many test images of each class; 0 uses all."""
 
+    def build(self, encoder: Encoder, classes: int) -> Network:
+        """Put a fresh encoder together with whatever else training needs.
+
+        Args:
+            encoder: with `encoder.width` features. Set `encoder.rotations` if its results should
+                fuse rotated images.
+            classes: the number of base classes.
+        """
+        classifier = CosineClassifier(encoder.width, classes, self.logit_scale)
+        return Network(encoder, classifier=classifier)
+
+    def draw_views(
+        self, images: Tensor, aspects: np.ndarray, generator: np.random.Generator
+    ) -> Tensor:
+        """Augment the images of many steps at once. `self.augment` gives one view by the settings.
+
+        Args:
+            images: uint8 (N, 3, S, S), each squashed into a square.
+            aspects: (N,), each image's true width / height.
+            generator: the source of every random draw, so that a run repeats and resumes.
+
+        Returns:
+            (N, V, ..., 3, H, W) pixels from 0 to 255.
+        """
+        return torch.stack([self.augment(images, aspects, generator) for _ in range(self.views)], 1)
+
+    def encode(self, network: Network, views: Tensor, labels: Tensor, epoch: Tensor) -> Batch:
+        """Run the networks on one step's views (B, V, 3, H, W), in half precision if faster."""
+        features = network.encoder(views.flatten(0, 1)).unflatten(0, views.shape[:2])
+        return Batch(features.transpose(0, 1), labels, epoch, network)
+
+    def losses(self, batch: Any) -> dict[str, Tensor]:
+        """Named, weighted scalars in float32, from what `encode` returned.
+
+        The loop minimises their sum and plots each. A detached one is therefore only plotted.
+        """
+        return {"ce": cross_entropy(batch.network.classifier(batch.features), batch.labels)}
+
+    def after_step(self, batch: Any) -> None:
+        """Update whatever does not learn by gradient, such as a queue."""
+
+    @property
+    def label(self) -> str:
+        """Its name in results, which may say which of its parts are switched on."""
+        return self.title
+
+    def resolve(self, preset: str, dataset: str) -> Self:
+        """A copy with every setting filled in, as a preset has it for a data set's name."""
+        chosen = self._choose(preset, dataset)
+        return self.replace(**{name: choice.value for name, choice in chosen.items()})
+
+    def explain(self, preset: str, dataset: str) -> "Table":
+        """A table of each setting under a preset, and where its value came from."""
+        from fscil_lab.tables import Table
+
+        values = self.resolve(preset, dataset).readable()
+        sources = {name: choice.source for name, choice in self._choose(preset, dataset).items()}
+        rows = [(name, str(values[name]), source) for name, source in sources.items()]
+        caption = f"{self.label} on {dataset}: {self.describe_preset(preset, dataset)}."
+        return Table(rows, columns=["setting", "value", "from"]).captioned(caption)
+
+    def describe_preset(self, preset: str, dataset: str) -> str:
+        """Its name, and a plain word where it is not what the name suggests."""
+        if preset == "paper" and self.published_on and dataset not in self.published_on:
+            return "paper preset (adapted: its authors publish no recipe for this data)"
+        return f"{preset} preset" + " (provisional)" * (preset == "best")
+
+    def _choose(self, preset: str, dataset: str) -> dict[str, Choice]:
+        chosen = choose(self, preset, dataset)
+        if isinstance(self, OwnHead | Incremental) and not chosen["head"].wanted:
+            chosen["head"] = Choice(OWN, "default")
+        return chosen
+
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
         cls.title = vars(cls).get("title", cls.__name__)
 
+    # By the setting's name, so that these still hold where a subclass gives it another type.
+    _as_backbone = field_validator("backbone", mode="plain")(as_backbone)
+    _as_head = field_validator("head", mode="plain")(head_setting)
+    _store_backbone = field_serializer("backbone", when_used="json")(staticmethod(stored_backbone))
+    _store_head = field_serializer("head", when_used="json")(staticmethod(stored_head))
+
     @model_validator(mode="after")
-    def _checked(self) -> Self:
-        self.check()
-        return self
-
-    def check(self) -> None:
-        """Raise ValueError for settings that cannot work together."""
-        check_choice("backbone", self.backbone, BACKBONES)
-        check_choice("head", self.head, HEADS)
-        if self.turns not in (1, 2, 4):
-            raise ValueError("rotations must be 1, 2 or 4")
-        if {"test_resize", "image_size"} <= self.model_fields_set and (
-            self.test_resize < self.image_size
-        ):
+    def _consistent(self) -> Self:
+        both = {"test_resize", "image_size"} <= self.model_fields_set
+        if both and self.test_resize < self.image_size:
             raise ValueError("test_resize must be at least image_size")
-
-    @classmethod
-    def published(cls, dataset: str) -> dict[str, Any]:
-        """The `paper` preset: what differs from the class's defaults on this data set."""
-        return presets.usual_recipe(dataset)
-
-    @classmethod
-    def shortened(cls, preset: str) -> dict[str, Any]:
-        """What this method changes in the shared `smoke` and `quick` presets."""
-        return {}
-
-    @classmethod
-    def tuned(cls, preset: str) -> dict[str, Any]:
-        """What this method changes in the shared `fast` and `best` presets."""
-        return {}
-
-    def resolve(self, preset: str, dataset: str) -> Self:
-        """The full settings: the preset's for this data set, under those that were passed in."""
-        check_choice("preset", preset, presets.PRESETS)
-        fields = type(self).model_fields.items()
-        defaults = {name: field.get_default(call_default_factory=True) for name, field in fields}
-        settings = defaults | self.published(dataset)
-        if preset in ("smoke", "quick"):
-            settings |= presets.short_recipe(preset, dataset) | self.shortened(preset)
-        elif preset != "paper":
-            settings |= presets.tuned_recipe(preset, settings) | self.tuned(preset)
-        chosen = self._own_defaults() | self.given()
-        return type(self)(**presets.adapted(settings, chosen) | chosen)
-
-    def _own_defaults(self) -> dict[str, Any]:
-        """Defaults that a user's subclass sets are the user's choice, so they win too."""
-        own = [c for c in type(self).__mro__ if not c.__module__.startswith("fscil_lab.")]
-        names = {name for c in own for name in inspect.get_annotations(c)}
-        return {name: getattr(self, name) for name in names & set(type(self).model_fields)}
-
-    @property
-    def turns(self) -> int:
-        """M, the rotations of an image that the trained encoder fuses."""
-        return 1
-
-    @property
-    def label(self) -> str:
-        """Its name in results, which may say which parts are switched on."""
-        return self.title
-
-    def shared_settings(self) -> dict[str, Any]:
-        """Those that every method has, to start another stage's from."""
-        return self.model_dump(include=set(Method.model_fields))
-
-    def earlier_stage(self, seed: int) -> "tuple[Method, int] | None":
-        """A method to train first, such as a teacher, and its seed. `build` gets its network."""
-        return None
-
-    def recipe(self, labels: np.ndarray) -> Recipe:
-        """What the loop follows in session 0, given its images' labels: as a rule, the method."""
+        if self.head == OWN and not isinstance(self, OwnHead | Incremental):
+            raise ValueError("it has no head of its own")
         return self
-
-    def build_encoder(self) -> Encoder:
-        framing = Framing(self.image_size, self.test_resize, self.test_squash)
-        colours = NORMALISATIONS[self.normalisation]
-        return Encoder(self.backbone, framing, colours, self.turns, self.pretrained)
-
-    def build(self, encoder: Encoder, classes: int, earlier: Network | None) -> Network:
-        """The encoder with whatever else training needs, for `classes` base classes."""
-        return Network(encoder, classifier=CosineClassifier(encoder.width, classes, self.scale))
-
-    def losses(self, batch: Any) -> dict[str, Tensor]:
-        return {"ce": cross_entropy(batch.network.classifier(batch.features), batch.labels)}
-
-    def concern(self, latest: dict[str, float]) -> str | None:
-        """A warning, if the last steps' losses and monitors show that training went wrong."""
-        return None
-
-    def kept_state(self, network: Network) -> dict[str, Tensor]:
-        """What a run stores beside the encoder: the parts that were trained."""
-        trained = {name.split(".")[0] for name, p in network.named_parameters() if p.requires_grad}
-        parts = trained - {"encoder"}
-        return {name: t for name, t in network.state_dict().items() if name.split(".")[0] in parts}
-
-    def learner(self, network: Network, features: Features, trainer: Trainer) -> Learner:
-        """How later sessions are learnt: by default, by `head` on the frozen encoder."""
-        return FrozenLearner(features, HEADS[self.head]())

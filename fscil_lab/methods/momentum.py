@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fscil_lab.encoders import Encoder
 from fscil_lab.errors import FscilError
 from fscil_lab.methods.parts import frozen
-from fscil_lab.training.recipe import Batch, Network
+from fscil_lab.training.network import Batch, Network, training_only
 
 
 class KeyQueue(nn.Module):
@@ -85,9 +85,9 @@ def momentum_network(
         encoder,
         classifier=classifier,
         projector=projector,
-        key_encoder=frozen(deepcopy(encoder)),
-        key_projector=frozen(deepcopy(projector)),
-        queue=queue,
+        key_encoder=training_only(frozen(deepcopy(encoder))),
+        key_projector=training_only(frozen(deepcopy(projector))),
+        queue=training_only(queue),
     )
 
 

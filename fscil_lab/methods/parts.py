@@ -1,10 +1,22 @@
 """Layers and losses that several methods share."""
 
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
+from pydantic import AfterValidator
 from torch import Tensor, nn
 
 EXCLUDED = -1e4  # a logit whose exponential is exactly 0, and which gives no NaN as −inf can
+
+
+def _even_steps(rotations: int) -> int:
+    if rotations not in (1, 2, 4):
+        raise ValueError("must be 1, 2 or 4")
+    return rotations
+
+
+Rotations = Annotated[int, AfterValidator(_even_steps)]
 
 
 class CosineClassifier(nn.Module):
@@ -35,3 +47,10 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 def frozen(module: nn.Module) -> nn.Module:
     return module.requires_grad_(False)
+
+
+def widen(layer: nn.Module, outputs: int) -> None:
+    """Give a classifier more outputs, drawn as a new linear layer's are."""
+    fresh = nn.Linear(layer.get_parameter("weight").shape[1], outputs)
+    for name, old in list(layer.named_parameters()):
+        setattr(layer, name, nn.Parameter(torch.cat([old, fresh.get_parameter(name)]).detach()))

@@ -1,127 +1,139 @@
-"""Settings that methods share, as changes to `Method`'s defaults (MoTiC's for CIFAR-100)."""
+"""Presets as data: the rows of a method's table, and the order in which settings apply.
 
+Defaults come first, then the preset, then what was passed. Every preset starts from `paper`. A
+class's table applies after its parents', and a default that a class changes outranks their tables.
+"""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
+
+from fscil_lab.config import Config
+from fscil_lab.errors import check_choice
 
 Settings = dict[str, Any]
 
 PRESETS = ("smoke", "quick", "fast", "paper", "best")
-GENTLE = 0.002  # SSFE-Net's rate for ImageNet weights
+DATASETS = (
+    "cifar100",
+    "miniimagenet",
+    "cub200",
+    "plantvillage",
+    "cotton",
+    "soy",
+    "leaves",
+    "folder",
+)
+FINE_TUNING_LR = 0.002  # SSFE-Net's rate for ImageNet weights
+
+
+class Preset:
+    """One row of a method's `presets` table. Later rows override earlier ones.
+
+    Args:
+        names: the presets that it applies to, such as "paper" or "smoke quick".
+        on: the data sets that it applies to, such as "cotton soy"; by default all. A folder of
+            your own is "folder".
+        **settings: the values that it sets.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> class Gentle(fl.MoTiC):
+        ...     presets = [fl.Preset("quick", on="leaves", lambda_moti=0.5)]
+        >>> Gentle().resolve("quick", "leaves").lambda_moti
+        0.5
+    """
+
+    def __init__(self, names: str, /, on: str = " ".join(DATASETS), **settings: Any) -> None:
+        self.names, self.datasets, self.settings = names.split(), on.split(), settings
+        for name in self.names:
+            check_choice("preset", name, PRESETS)
+        for dataset in self.datasets:
+            check_choice("data set", dataset, DATASETS)
+
+    def __repr__(self) -> str:
+        where = "" if len(self.datasets) == len(DATASETS) else f" on {' '.join(self.datasets)}"
+        return f"Preset({' '.join(self.names)}{where}: {self.settings})"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A setting's value, and where it came from."""
+
+    value: Any
+    source: str
+    wanted: bool = False
+    """Passed in, or a subclass's own default."""
 
 
 def sizes(image: int, stored: int, test: int) -> Settings:
     return {"image_size": image, "stored_size": stored, "test_resize": test}
 
 
-PHOTOS = {"backbone": "resnet18", "normalisation": "imagenet", "auto_augment": "none"}
-RESIZED_CROP = {"crop": "resized", "crop_area": 0.08, "crop_ratio": 4 / 3}
-CUB = PHOTOS | sizes(224, 320, 256) | {"pretrained": True, "test_squash": False}
-LEAVES = {"backbone": "resnet20", "normalisation": "imagenet"} | sizes(48, 48, 48)
-
-MOTIC: dict[str, Settings] = {
-    "cifar100": {},
-    "miniimagenet": PHOTOS | RESIZED_CROP | sizes(84, 128, 96) | {"auto_augment": "imagenet"},
-    "cub200": CUB | {"crop": "resized", "epochs": 70, "batch_size": 64, "encoder_lr": 0.005},
-}
-
-STUDENT = PHOTOS | RESIZED_CROP | {"scale": 16, "epochs": 150, "batch_size": 32}
-STUDENT |= {"schedule": "milestones", "milestones": (60, 90)}
-CULTIVARS = STUDENT | sizes(448, 512, 512) | {"crop": "plain"}
-SSFE: dict[str, Settings] = {
-    "plantvillage": STUDENT | sizes(224, 256, 224),
-    "cotton": CULTIVARS,
-    "soy": CULTIVARS,
-    "miniimagenet": STUDENT
-    | sizes(84, 128, 92)
-    | {"batch_size": 128, "schedule": "cosine", "warmup": 0},
-    "cub200": STUDENT
-    | CUB
-    | {"epochs": 100, "lr": 0.002, "milestones": (20, 60, 80), "decay": 0.25},
-    # Neither is in the paper: its recipe, on an encoder and a crop that suit small images.
-    "cifar100": STUDENT
-    | {"backbone": "resnet20", "normalisation": "cifar100", "crop": "pad", "batch_size": 128},
-    "leaves": STUDENT | LEAVES | {"crop_area": 0.5},
-}
-
-
-def ssfe_recipe(dataset: str) -> Settings:
-    """SSFE-Net's student recipe. A user's folder gets PlantVillage's."""
-    return SSFE.get(dataset, SSFE["plantvillage"])
-
-
-def motic_recipe(dataset: str) -> Settings:
-    """MoTiC's recipe; on data that its paper does not use, SSFE-Net's."""
-    return MOTIC[dataset] if dataset in MOTIC else ssfe_recipe(dataset)
-
-
-def usual_recipe(dataset: str) -> Settings:
-    """The recipe of a method with no paper of its own."""
-    return motic_recipe(dataset) | ({"views": 3} if dataset in MOTIC else {})
-
-
-def rival_recipe(dataset: str, own: Settings) -> Settings:
-    """A comparison method's published CIFAR-100 settings, on a data set's own inputs.
-
-    ImageNet weights keep the gentle rate of CUB's recipe, which a rate of 0.1 would wipe out.
-    """
-    gentle = {"encoder_lr": GENTLE} if dataset == "cub200" and own.get("lr", 0.1) > GENTLE else {}
-    return ssfe_recipe(dataset) | {"lr": 0.1, "nesterov": False, "warmup": 0} | own | gentle
-
-
-# Chosen on the validation protocol; docs/results.md has the comparisons.
-SHORT = {
-    "pretrained": False,
-    "backbone": "resnet8",
-    "optimizer": "muon",
-    "muon_lr": 0.08,
-    "lr": 0.1,
-    "encoder_lr": None,
-    "nesterov": True,
-    "weight_decay": 5e-4,
-    "schedule": "linear",
-    "warmup": 0.05,
-    "scale": 16,
-    "batch_size": 64,
-    "views": 1,
-    "crop": "resized",
-    "crop_area": 0.6,
-    "crop_ratio": 1.2,
-    "auto_augment": "none",
-}
-QUICK: dict[str, Settings] = {
-    "cifar100": sizes(20, 32, 20) | {"epochs": 4, "train_images": 200},
-    "miniimagenet": sizes(20, 32, 22) | {"epochs": 4, "train_images": 200},
-    "leaves": sizes(32, 48, 32) | {"epochs": 15},
-}
-QUICK_PHOTOS = sizes(32, 48, 36) | {"epochs": 25, "train_images": 100}
-SMOKE = sizes(16, 16, 16) | {"epochs": 2, "batch_size": 32, "train_images": 8, "test_images": 5}
-
-
-def short_recipe(preset: str, dataset: str) -> Settings:
-    return SHORT | (SMOKE if preset == "smoke" else QUICK.get(dataset, QUICK_PHOTOS))
-
-
-def tuned_recipe(preset: str, published: Settings) -> Settings:
-    """`fast` and `best`, as changes to a published recipe. Provisional: see docs/results.md."""
-    share, rate = {"fast": (0.4, 0.03), "best": (2, 0.015)}[preset]
-    changes = {"schedule": "linear", "warmup": 0.05, "epochs": round(share * published["epochs"])}
-    if not published["pretrained"]:
-        changes |= {"optimizer": "muon", "muon_lr": rate}
-    return changes | {"head": "bayes", "mirror": True}
-
-
-def adapted(settings: Settings, given: Settings) -> Settings:
-    """Let a preset follow the user's `image_size`, `epochs` and `pretrained`."""
-    wanted = settings | given
-    zoom = wanted["image_size"] / settings["image_size"]
-    pace = wanted["epochs"] / max(settings["epochs"], 1)
-    follows: Settings = {
-        "stored_size": round(zoom * settings["stored_size"]),
-        "test_resize": round(zoom * settings["test_resize"]),
-        "milestones": [max(1, round(pace * epoch)) for epoch in settings["milestones"]],
+def choose(method: Config, preset: str, dataset: str) -> dict[str, Choice]:
+    """Every setting of a method under a preset."""
+    check_choice("preset", preset, PRESETS)
+    kind = type(method)
+    # Until a subclass's defaults are laid over them, each setting has its first one.
+    chosen = {
+        name: Choice(_default(owner, name), "default")
+        for owner in kind.__mro__
+        for name in _declared(owner)
     }
-    if wanted["pretrained"] and not settings["pretrained"]:
-        # Muon, or a rate that suits random weights, would wipe out ImageNet's.
-        follows |= {"backbone": "resnet18", "normalisation": "imagenet"}
-        if settings["optimizer"] != "adam":
-            follows |= {"optimizer": "sgd", "encoder_lr": GENTLE}
-    return settings | follows
+    wishes = {
+        name: (owner, Choice(_default(owner, name), f"default of {owner.__name__}", True))
+        for owner in reversed(kind.__mro__)
+        for name in _declared(owner)
+        if any(name in _declared(parent) for parent in owner.__mro__[1:])
+    }
+    for name, owner, row in _rows(kind, preset, dataset if dataset in DATASETS else "folder"):
+        for key, value in row.settings.items():
+            check_choice(f"setting in the presets of {owner.__name__}", key, sorted(chosen))
+            chosen[key] = Choice(value, f"preset {name} of {owner.__name__}")
+            if key in wishes and issubclass(owner, wishes[key][0]):
+                del wishes[key]
+    wanted = {name: choice for name, (_, choice) in wishes.items()}
+    wanted |= {name: Choice(value, "passed", True) for name, value in method.given().items()}
+    chosen |= _following(chosen, wanted) | wanted
+    return {name: chosen[name] for name in kind.model_fields}
+
+
+def _declared(owner: type) -> list[str]:
+    fields = owner.model_fields if issubclass(owner, Config) else {}
+    return [name for name in inspect.get_annotations(owner) if name in fields]
+
+
+def _default(owner: Any, name: str) -> Any:
+    return owner.model_fields[name].get_default(call_default_factory=True)
+
+
+def _rows(kind: type, preset: str, dataset: str) -> Iterator[tuple[str, type, Preset]]:
+    for name in dict.fromkeys(["paper", preset]):
+        for owner in reversed(kind.__mro__):
+            for row in vars(owner).get("presets", ()):
+                if name in row.names and dataset in row.datasets:
+                    yield name, owner, row
+
+
+def _following(preset: dict[str, Choice], wanted: dict[str, Choice]) -> dict[str, Choice]:
+    """The preset's settings that only make sense in step with one that the user has changed."""
+    old = {name: choice.value for name, choice in preset.items()}
+    new = old | {name: choice.value for name, choice in wanted.items()}
+    zoom, pace = new["image_size"] / old["image_size"], new["epochs"] / max(old["epochs"], 1)
+    follows: dict[str, Settings] = {
+        "image_size": {key: round(zoom * old[key]) for key in ("stored_size", "test_resize")},
+        "epochs": {"milestones": tuple(max(1, round(pace * epoch)) for epoch in old["milestones"])},
+        "pretrained": {},
+    }
+    if new["pretrained"]:
+        # Muon, or a rate that suits random weights, would wipe out pretrained ones.
+        follows["pretrained"] = {"backbone": "resnet18", "normalisation": "imagenet"}
+        if old["optimizer"] != "adam":
+            follows["pretrained"] |= {"optimizer": "sgd", "encoder_lr": FINE_TUNING_LR}
+    return {
+        key: Choice(value, f"follows {leader}")
+        for leader, settings in follows.items()
+        for key, value in settings.items()
+        if new[leader] != old[leader] and value != old[key]
+    }

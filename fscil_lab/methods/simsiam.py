@@ -4,6 +4,7 @@ Unlike the released code, each view has its own crop, colours are jittered befor
 and the projector does not end in ReLU.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fscil_lab.config import Size
-from fscil_lab.data.augment import blur, jitter_or_grey
 from fscil_lab.encoders import Encoder
+from fscil_lab.images.augment import blur, jitter_or_grey
 from fscil_lab.methods.episodes import draw_episodes
+from fscil_lab.methods.interfaces import Episodic
 from fscil_lab.methods.method import Method
-from fscil_lab.training.recipe import Batch, Network
-
-COLLAPSED = 0.1  # of the spread that directions drawn at random would have
+from fscil_lab.training.network import Batch, Network
 
 
 def simsiam_loss(p: Tensor, z: Tensor) -> Tensor:
@@ -44,7 +44,9 @@ class SimSiamBatch(Batch):
     p: Tensor
 
 
-class SimSiam(Method):
+class SimSiam(Episodic, Method):
+    """Learns, without labels, to give two views of an image the same output."""
+
     name = "simsiam"
     title = "SimSiam teacher"
     capturable = True
@@ -52,11 +54,15 @@ class SimSiam(Method):
     width: Size = 512
     """Of the converter's output, which is the student's."""
     episodic: bool = True
+    """Batches are episodes of a few classes, or else shuffled images."""
     episodes: Size = 100
+    """In each epoch."""
     episode_ways: Size = 5
+    """The classes in an episode."""
     episode_images: Size = 10
+    """The images of each."""
 
-    def build(self, encoder: Encoder, classes: int, earlier: Network | None) -> Network:
+    def build(self, encoder: Encoder, classes: int) -> Network:
         width, hidden = self.width, self.width // 2
         last_norm = nn.BatchNorm1d(width, affine=False)
         return Network(
@@ -66,13 +72,13 @@ class SimSiam(Method):
             predictor=nn.Sequential(dense(width, hidden), nn.Linear(hidden, width)),
         )
 
-    def batches(self, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    def batches(self, labels: np.ndarray, generator: np.random.Generator) -> Sequence[np.ndarray]:
         if not self.episodic:
-            return super().batches(labels, generator)
+            return Method.batches(self, labels, generator)
         drawn = draw_episodes(
             labels, self.episodes, self.episode_ways, self.episode_images, generator
         )
-        return drawn.reshape(self.episodes, -1)  # labels serve only to build the batches
+        return list(drawn.reshape(self.episodes, -1))  # labels serve only to build the batches
 
     def augment(
         self, images: Tensor, aspects: np.ndarray, generator: np.random.Generator
@@ -90,15 +96,4 @@ class SimSiam(Method):
         return SimSiamBatch(features, labels, epoch, network, z.float(), p.float())
 
     def losses(self, batch: SimSiamBatch) -> dict[str, Tensor]:
-        return {"ssl": simsiam_loss(batch.p, batch.z)}
-
-    def monitors(self, batch: SimSiamBatch) -> dict[str, Tensor]:
-        return {"spread": spread(batch.z)}
-
-    def concern(self, latest: dict[str, float]) -> str | None:
-        if latest["spread"] < COLLAPSED:
-            return (
-                f"The teacher has collapsed (spread {latest['spread']:.3f}, where 1 is sound): it "
-                "gives all images nearly the same output. Try another teacher_lr or teacher_seed."
-            )
-        return None
+        return {"ssl": simsiam_loss(batch.p, batch.z), "spread": spread(batch.z.detach())}

@@ -4,26 +4,18 @@ import time
 
 import numpy as np
 
-from fscil_lab.data.images import ArrayImages
+from fscil_lab.images.source import ArrayImages
 from fscil_lab.methods import Method, presets
-from fscil_lab.training.feed import Feed
-from fscil_lab.training.recipe import Network
+from fscil_lab.runs.stages import as_the_loop_follows, first_stage, untrained_network
+from fscil_lab.training.loader import Loader
 from fscil_lab.training.runtime import Runtime
 from fscil_lab.training.step import Step
-from fscil_lab.training.trainer import seeded
 
 # Training images of a base class.
 IMAGES = {"cifar100": 500, "miniimagenet": 500, "cub200": 30, "plantvillage": 100}
 IMAGES |= {"cotton": 5, "soy": 5}
 TIMED_PIXELS = {"cpu": 2**16, "mps": 2**18, "cuda": 2**20}  # in a timed batch
 TIMED_SIDE, TIMED_CLASSES = 96, 4
-
-
-def _untrained(method: Method) -> Network:
-    stage = method.earlier_stage(0)
-    with seeded(0):
-        earlier = _untrained(stage[0]) if stage else None
-        return method.build(method.build_encoder(), TIMED_CLASSES, earlier)
 
 
 class Stopwatch:
@@ -37,28 +29,36 @@ class Stopwatch:
     def seconds(self, method: Method, dataset: str, classes: int) -> float:
         """Session 0, and its earlier stage unless another run here has counted that."""
         labels = np.arange(classes).repeat(min(IMAGES[dataset], method.train_images or 10**9))
-        recipe, stage = method.recipe(labels), method.earlier_stage(0)
-        images = recipe.epochs * recipe.batches(labels, np.random.default_rng(0)).size
-        kind = method.name, method.backbone, method.turns, getattr(method, "teacher", None)
+        followed, stage = as_the_loop_follows(method, labels), first_stage(method, 0)
+        images = followed.epochs * sum(map(len, followed.batches(labels, np.random.default_rng(0))))
+        costly = ("backbone", "teacher", "rotations", "virtual", "views")
+        kind = method.name, *(getattr(method, setting, None) for setting in costly)
         if kind not in self._per_pixel:
             self._per_pixel[kind] = self._time(method)
-        seconds = images * method.image_size**2 * self._per_pixel[kind]
-        if stage and (key := repr((stage[0], dataset, classes))) not in self._stages:
+        seconds = images * np.square(followed.image_sizes).mean() * self._per_pixel[kind]
+        if stage and (key := repr((stage.method, dataset, classes))) not in self._stages:
             self._stages.add(key)
-            seconds += self.seconds(stage[0], dataset, classes)
+            seconds += self.seconds(stage.method, dataset, classes)
         return seconds
 
     def _time(self, method: Method) -> float:
         device, side = self.runtime.device, min(method.image_size, TIMED_SIDE)
         rows = np.arange(max(2 * TIMED_CLASSES, TIMED_PIXELS[device.type] // side**2))
-        method = method.replace(**presets.sizes(side, side, side), pretrained=False)
+        method = method.replace(
+            **presets.sizes(side, side, side), pretrained=False, size_schedule=()
+        )
         noise = np.random.default_rng(0).integers(256, size=(len(rows), side, side, 3))
         images, labels = ArrayImages(noise.astype(np.uint8), []), rows % TIMED_CLASSES
-        feed = Feed(method.recipe(labels), images, rows, labels, 0, device)
-        feed.chunk = 1
-        step = Step(feed.recipe, _untrained(method).to(device), self.runtime, steps=2)
-        batch = next(feed.epoch(0))
+        loader = Loader(as_the_loop_follows(method, labels), images, rows, labels, 0, device)
+        loader.chunk = 1
+        step = Step(
+            loader.method,
+            untrained_network(method, TIMED_CLASSES).to(device),
+            self.runtime,
+            steps=2,
+        )
+        batch = next(loader.epoch(0))
         step(*batch).cpu()  # the first pays for setting up
         started = time.perf_counter()
         step(*batch).cpu()
-        return (time.perf_counter() - started) / (feed.batch_size * side**2)
+        return (time.perf_counter() - started) / (loader.batch_size * side**2)

@@ -2,35 +2,79 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from fscil_lab.data import registry
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab import storage
+from fscil_lab.datasets import registry
+from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.errors import FscilError
+from fscil_lab.evaluation.result import Result
+from fscil_lab.features import recordings
 from fscil_lab.features.recordings import Recording, recording
 from fscil_lab.methods.presets import PRESETS
-from fscil_lab.papers.record import ABLATION
-from fscil_lab.paths import PathLike
+from fscil_lab.papers.recipes import ABLATION, RECIPES
+from fscil_lab.paths import PathLike, bundled
+from fscil_lab.runs.evaluate import evaluate
 from fscil_lab.runs.run import RECORD, RESULT, Run
 
 SWITCHES = ("ssc", "moti", "projector", "virtual")
 
 
-def grouped(runs: Iterable[Run], ignoring: Sequence[str] = ()) -> list[list[Run]]:
+@dataclass(frozen=True)
+class Scored:
+    """A training and its result: one of the user's runs, or one that ships with the package."""
+
+    about: Mapping[str, Any]
+    result: Result
+    recorded: bool = False
+    ablation: bool = False
+    """It belongs to the table of an ablation alone."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.about["settings"]
+
+
+Trained = TypeVar("Trained", Run, Scored)
+
+
+def grouped(runs: Iterable[Trained], ignoring: Sequence[str] = ()) -> list[list[Trained]]:
     """Runs that differ only in their seed, and in the settings to be ignored."""
-    groups: dict[str, list[Run]] = {}
+    groups: dict[str, list[Trained]] = {}
     for run in runs:
         settings = {key: value for key, value in run.settings.items() if key not in ignoring}
-        key = [run.about["title"], run.about["code"], run.result.setup.split, settings]
+        key = [run.result.setup.model, run.about.get("code"), run.result.setup.split, settings]
         groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
     return list(groups.values())
 
 
+@cache
+def recorded_on(dataset: str) -> list[Scored]:
+    """In the order in which they are made. Features are scored afresh; other results are stored."""
+    found = []
+    for name, recipe in RECIPES.items():
+        path = bundled("data", f"{name}.json")
+        if name.startswith(f"{dataset}/") and path.exists():
+            about = storage.read_json(path, "recording")
+            if name in recordings.names() and recording(name).has_features:
+                found.append(Scored(about, evaluate(name), True, recipe.ablation))
+            elif "result" in about:
+                result = Result.from_dict(storage.unstamped(path, "result", about["result"]))
+                found.append(Scored(about, result, True, recipe.ablation))
+    return found
+
+
 class Evidence:
-    """`runs` is searched to any depth. Validation runs are left out: they report nothing."""
+    """What the papers' figures and tables are drawn from, beside the recordings.
+
+    Args:
+        runs: a folder of your runs, searched to any depth. Validation runs are left out.
+        data: where named data sets lie.
+    """
 
     def __init__(self, runs: PathLike | None = None, data: PathLike | None = None) -> None:
         if runs is not None and not Path(runs).is_dir():
@@ -42,19 +86,25 @@ class Evidence:
 
     @cached_property
     def runs(self) -> list[Run]:
+        """Your finished runs."""
         found = {}
         for folder, _, files in sorted(os.walk(self.folder)) if self.folder else ():
             if {RECORD, RESULT} <= set(files):
                 try:
                     run = Run(folder)
-                    if not run.result.setup.data.endswith(" validation"):
+                    if not run.result.setup.validation:
                         found[run.about["identity"]] = run  # a copy is not a second seed
                 except FscilError as error:
                     self.problems.append(str(error))
         return list(found.values())
 
     def runs_on(self, dataset: str, keep: Callable[[Run], bool] = lambda run: True) -> list[Run]:
+        """Those of your runs on a data set that `keep` accepts."""
         return [run for run in self.runs if run.result.setup.dataset == dataset and keep(run)]
+
+    def scored_on(self, dataset: str) -> list[Scored]:
+        """The recorded results on a data set, and then yours."""
+        return recorded_on(dataset) + [Scored(r.about, r.result) for r in self.runs_on(dataset)]
 
     def benchmark(self, name: str) -> Benchmark | None:
         """None where it would need a download."""
@@ -88,4 +138,6 @@ class Evidence:
 
 
 def _is(run: Run, settings: dict[str, Any]) -> bool:
-    return run.about["built_in"] and run.settings == settings and run.result.setup.published_split
+    if not (run.about["built_in"] and run.result.setup.published_split):
+        return False
+    return run.method.model_dump(mode="json") == settings  # with any setting that is newer than it

@@ -1,9 +1,7 @@
 """The papers' figures. Each function returns the figure, and what kind of evidence it shows."""
 
 from fscil_lab import analysis, plots
-from fscil_lab.analysis.sweep_result import Sweep
-from fscil_lab.analysis.sweeps import describe_scale, measure
-from fscil_lab.data import registry
+from fscil_lab.datasets import registry
 from fscil_lab.evaluation import published
 from fscil_lab.evaluation.compare import Scales
 from fscil_lab.features.features import Features
@@ -13,8 +11,10 @@ from fscil_lab.papers.tables import our_rows, title
 from fscil_lab.plots import style
 from fscil_lab.plots.sessions import session_axes
 from fscil_lab.plots.style import Sheet, styled
-from fscil_lab.runs.evaluate import features_of
+from fscil_lab.runs.models import features_of
 from fscil_lab.runs.run import Run
+from fscil_lab.runs.sweep_result import Record, Sweep
+from fscil_lab.runs.sweeps import describe_scale, measure
 
 MEASURED, ON_LEAVES = "measured", "drawn on leaves"
 THREE = ("ce", "ce_ssc", "motic")
@@ -28,7 +28,7 @@ def comparison(evidence: Evidence) -> Drawn:
     figure, scales, keys = Sheet(12, 4.8), Scales(), {}
     for ax, number in zip(figure.subplots(1, 3), (3, 2, 1), strict=True):
         entries = published.entries(paper="motic", table=number)
-        unusable = set(entries[entries["note"].str.contains("do not use")]["method"])
+        unusable = set(entries[~entries["usable"]]["method"])
         curves = published.curves("motic", number).drop(index=list(unusable))
         for method, curve in curves.iterrows():
             if method in style.METHOD_COLOURS:
@@ -40,7 +40,7 @@ def comparison(evidence: Evidence) -> Drawn:
             mark = scales.mark(ours.scale)
             marker = style.MARKERS[len(scales.marks) % len(style.MARKERS)]
             look = {"color": style.method_colour(ours.name), "lw": 2, "marker": marker}
-            (keys[f"{ours.name}, {mark}"],) = ax.plot(ours.curve, **look)
+            (keys[f"{ours.name}, {mark}"],) = ax.plot(ours.curves()[""], **look)
         session_axes(ax, curves.shape[1] - 1, top=None)
         ax.set_title(title("motic", number).replace(", ", "\n", 1), fontsize=9)
     ordered = sorted(keys, key=lambda label: ("ours" not in label, label))
@@ -67,7 +67,7 @@ def _as_sweep(runs: list[Run]) -> Sweep:
     records = []
     for run in runs:
         point = {"lambda_moti": run.settings["lambda_moti"]}
-        record = {"method": run.result.setup.model, "point": point, "seed": run.about["seed"]}
+        record = Record(method=run.result.setup.model, point=point, seed=run.about["seed"])
         records.append(record | measure(run))
     result, seeds = runs[0].result, len({run.about["seed"] for run in runs})
     scale = describe_scale([runs[0].settings], runs[0].about["preset"], seeds)

@@ -6,12 +6,13 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+import fscil_lab.papers.figures as figures
+import fscil_lab.papers.tables as tables
 from fscil_lab import plots, storage
 from fscil_lab.errors import FscilError, check_choice, listing
 from fscil_lab.methods import CEC, PASS, SPPR, SSFE, Baseline, Method, MoTiC
-from fscil_lab.papers import figures, tables
 from fscil_lab.papers.evidence import Evidence
-from fscil_lab.papers.record import ABLATION, LAMBDAS
+from fscil_lab.papers.recipes import ABLATION, LAMBDAS
 from fscil_lab.paths import PathLike
 from fscil_lab.plots.style import Sheet
 from fscil_lab.tables import Table
@@ -33,20 +34,10 @@ class Item:
     needs: Sequence[Need] = ()
 
 
-def _table(make: Callable[[Evidence], Table]) -> Callable[[Evidence], tuple[Table, str]]:
-    def with_status(evidence: Evidence) -> tuple[Table, str]:
-        table = make(evidence)
-        return table, "measured and quoted" if table["source"].str.startswith(
-            "ours"
-        ).any() else "quoted"
-
-    return with_status
-
-
 def _accuracy(
     paper: str, number: int, dataset: str, methods: Sequence[Method], base: int | None = None
 ) -> Item:
-    make = _table(partial(tables.accuracy_table, paper=paper, number=number))
+    make = partial(tables.accuracy_table, paper=paper, number=number)
     return Item(
         tables.title(paper, number), make, [Need(dataset, method, base) for method in methods]
     )
@@ -94,7 +85,7 @@ ITEMS = {
     "motic_table3": _accuracy("motic", 3, "cifar100", PAIR),
     "motic_table4": Item(
         "Ablation on CIFAR-100",
-        _table(tables.motic_ablation),
+        tables.motic_ablation,
         [Need("cifar100", m) for m in SWITCHED + PROJECTED],
     ),
     "ssfe_fig1": Item(
@@ -109,7 +100,7 @@ ITEMS = {
     "ssfe_table5": _accuracy("ssfe", 5, "miniimagenet", [SSFE()]),
     "ssfe_table6": Item(
         "Ablation of the teacher",
-        _table(tables.ssfe_ablation),
+        tables.ssfe_ablation,
         [Need(d, m) for d in ("cub200", "soy", "plantvillage") for m in TEACHERS],
     ),
     "ssfe_table7": _accuracy("ssfe", 7, "soy", FROM_IMAGENET),
@@ -120,7 +111,7 @@ ITEMS = {
 
 
 def make(name: str, evidence: Evidence | None = None) -> Sheet | Table:
-    """One figure or table, such as `motic_fig6`."""
+    """One figure or table by its `name`, such as "motic_fig6", from any further `evidence`."""
     check_choice("item", name, ITEMS)
     return ITEMS[name].make(evidence or Evidence())[0]
 
@@ -133,7 +124,11 @@ def export(
 ) -> Table:
     """Write figures as PNG, PDF and JSON, and tables as CSV and LaTeX; return their list.
 
-    Its own earlier output is renewed. A file that was edited, or is not its own, is refused.
+    Args:
+        out: the folder. Its own earlier output there is renewed.
+        evidence: your runs, if they are to join the recordings.
+        names: such as "motic_fig6". By default all.
+        overwrite: also replace files that were edited or are not its own, which are else refused.
     """
     for name in names:
         check_choice("item", name, ITEMS)

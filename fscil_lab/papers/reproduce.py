@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fscil_lab.data import registry
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.datasets import registry
+from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.methods.presets import PRESETS
 from fscil_lab.papers.estimate import Stopwatch
 from fscil_lab.papers.items import ITEMS, Need
+from fscil_lab.papers.recipes import open_benchmark
 from fscil_lab.paths import PathLike
 from fscil_lab.runs.many import Failure, carry_out_all
+from fscil_lab.runs.plan import Plan
 from fscil_lab.runs.run import finished
-from fscil_lab.runs.train import Plan
 from fscil_lab.tables import Table
-from fscil_lab.training.control import Watcher, as_watcher
+from fscil_lab.training.callbacks import Callback, as_callback
 from fscil_lab.training.runtime import Runtime
 
 DOWNLOADED = ("cifar100", "cub200")
@@ -40,18 +41,26 @@ class Task:
         return {"data": data, "method": repr(need.method), "seed": self.seed, "state": self.state}
 
 
-def _open(need: Need, data: PathLike | None, download: bool) -> Benchmark | str:
+def _open(
+    need: Need, data: PathLike | None, lists: PathLike | None, download: bool
+) -> Benchmark | str:
     """The benchmark, or how to get it."""
     if need.dataset in DOWNLOADED and not (download or registry.available(need.dataset, data)):
         return f"{need.dataset} is not on this machine; it will be downloaded."
     try:
-        return registry.benchmark(registry.NAMED + need.dataset, data=data, base=need.base)
+        return open_benchmark(need.dataset, need.base, data, lists)
     except FscilError as error:
         return str(error)
 
 
 def _tasks(
-    item: str, runs: PathLike, preset: str, seeds: int, data: PathLike | None, download: bool
+    item: str,
+    runs: PathLike,
+    preset: str,
+    seeds: int,
+    data: PathLike | None,
+    lists: PathLike | None,
+    download: bool,
 ) -> tuple[list[Task], list[str]]:
     """The runs, and how to get the data that is missing."""
     check_choice("item", item, ITEMS)
@@ -60,7 +69,7 @@ def _tasks(
         raise FscilError(f"seeds must be 1 or more, not {seeds}.")
     needs = ITEMS[item].needs
     splits = {(need.dataset, need.base): need for need in needs}
-    opened = {key: _open(need, data, download) for key, need in splits.items()}
+    opened = {key: _open(need, data, lists, download) for key, need in splits.items()}
     tasks = [Task(need, seed) for need in needs for seed in range(seeds)]
     for task in tasks:
         if isinstance(benchmark := opened[task.need.dataset, task.need.base], Benchmark):
@@ -76,9 +85,13 @@ def plan(
     seeds: int = 1,
     data: PathLike | None = None,
     device: str | None = None,
+    lists: PathLike | None = None,
 ) -> Table:
-    """The runs behind an item, the data that is missing, and a rough time. It writes nothing."""
-    tasks, missing = _tasks(item, runs, preset, seeds, data, download=False)
+    """A table of the runs behind an item, with missing data and a rough time. It writes nothing.
+
+    Its arguments are those of `reproduce`.
+    """
+    tasks, missing = _tasks(item, runs, preset, seeds, data, lists, download=False)
     if not tasks:
         return Table(columns=["data"]).captioned(f"{item} needs no run.")
     runtime = Runtime.pick(device)
@@ -104,12 +117,24 @@ def reproduce(
     data: PathLike | None = None,
     device: str | None = None,
     scheduler: str | None = None,
-    progress: bool | Watcher = True,
+    progress: bool | Callback = True,
+    lists: PathLike | None = None,
 ) -> Table:
-    """Carry out an item's runs whose data is at hand. Call it again to resume."""
-    tasks, notes = _tasks(item, runs, preset, seeds, data, download=True)
+    """Train the runs behind a figure or a table whose data is at hand. Call it again to resume.
+
+    Args:
+        item: such as "motic_table4".
+        runs: the folder for them, where `Evidence` finds them.
+        preset, seeds, device, scheduler, progress: as for `fscil_lab.sweep`.
+        data: where named data sets lie.
+        lists: PlantVillage's `session_N.txt` lists, if you have them.
+
+    Returns:
+        A table of the runs and their state.
+    """
+    tasks, notes = _tasks(item, runs, preset, seeds, data, lists, download=True)
     jobs = [task.job for task in tasks if task.job]
-    outcomes = carry_out_all(jobs, as_watcher(progress), device, scheduler)
+    outcomes = carry_out_all(jobs, as_callback(progress), device, scheduler)
     for (_, folder), outcome in zip(jobs, outcomes, strict=True):
         if isinstance(outcome, Failure):
             notes.append(f"{folder.name} failed: {outcome.reason}")

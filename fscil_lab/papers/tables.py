@@ -1,68 +1,66 @@
 """The papers' tables, with our rows under the quoted ones and the errata as notes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fscil_lab.data.registry import DATASETS
+from fscil_lab.config import readable
+from fscil_lab.datasets.registry import DATASETS
 from fscil_lab.evaluation import published
 from fscil_lab.evaluation.compare import Scales
-from fscil_lab.evaluation.result import Result
-from fscil_lab.features.recordings import recording
-from fscil_lab.papers.evidence import SWITCHES, Evidence, grouped
-from fscil_lab.papers.record import ABLATION
-from fscil_lab.runs.evaluate import evaluate
-from fscil_lab.runs.run import Run
+from fscil_lab.papers.evidence import SWITCHES, Evidence, Scored, grouped
 from fscil_lab.tables import Table
 
-QUOTED = "quoted"
+QUOTED, WEIGHTED = "quoted", ", weighted"
+WEIGHTED_NOTE = (
+    "A weighted row counts each class by its size in the paper's test set, which is what compares "
+    "with the quoted rows; the others count our test images."
+)
+Made = tuple[Table, str]
+"""A table, and what kind of evidence it shows."""
 
 
 @dataclass(frozen=True)
 class Ours:
-    """One row of ours: the results of one recipe's seeds."""
+    """One row of ours: the seeds of one recipe."""
 
-    results: list[Result]
-    about: dict[str, Any]
-    seconds: float = np.nan
+    runs: Sequence[Scored]
 
-    @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Ours":
-        stages = [s for run in runs for s in (run.about, run.about["earlier_stage"]) if s]
-        return cls(
-            [run.result for run in runs],
-            runs[0].about,
-            sum(s["seconds"] for s in stages) / len(runs),
-        )
+    @property
+    def about(self) -> Mapping[str, Any]:
+        return self.runs[0].about
 
     @property
     def name(self) -> str:
-        return self.results[0].setup.model
+        return self.runs[0].result.setup.model
 
-    @property
-    def curve(self) -> np.ndarray:
-        return np.mean([[s.accuracy for s in result.sessions] for result in self.results], 0)
+    def curves(self) -> dict[str, np.ndarray]:
+        """Each session's accuracy; and weighted, where the paper's test set is another."""
+        sessions = [run.result.sessions for run in self.runs]
+        curves = {"": np.mean([[s.accuracy for s in each] for each in sessions], 0)}
+        if sessions[0][0].weighted is not None:
+            curves[WEIGHTED] = np.array([[s.weighted for s in each] for each in sessions]).mean(0)
+        return curves
 
     def mean(self, key: str) -> float:
-        return float(np.mean([result.summary()[key] for result in self.results]))
+        return float(np.mean([run.result.summary()[key] for run in self.runs]))
 
     @property
     def scale(self) -> str:
-        setup, count = self.results[0].setup, len(self.results)
-        scale = setup.scale.split(", seed")[0]
+        first, count = self.runs[0], len(self.runs)
+        setup, runs = first.result.setup, f"mean of {count} runs" if count > 1 else "one run"
         return (
-            f"{setup.backbone}, pretraining: {setup.pretraining}, head {setup.head}; {scale}; "
-            f"{f'mean of {count} runs' if count > 1 else 'one run'} on {self.about['hardware']}; "
-            f"{setup.standing}"
+            f"{setup.backbone}, pretraining: {setup.pretraining}, head {setup.head}"
+            f"{' + mirror' * setup.mirror}; {setup.scale}; {runs} on {self.about['hardware']}"
+            f"{', recorded' * first.recorded}; {setup.standing}"
         )
 
 
-def recorded(names: Sequence[str]) -> list[Ours]:
-    opened = [recording(f"cifar100/{name}") for name in names]
-    return [Ours([evaluate(each)], each.about) for each in opened]
+def rows_of(runs: Iterable[Scored]) -> list[Ours]:
+    return [Ours(group) for group in grouped(runs)]
 
 
 class Rows:
@@ -70,14 +68,16 @@ class Rows:
 
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []
-        self.scales = Scales()
+        self.scales, self.weighted = Scales(), False
 
     def source(self, ours: Ours) -> str:
+        self.weighted |= WEIGHTED in ours.curves()
         return self.scales.mark(ours.scale)
 
-    def table(self, caption: str, errata: Sequence[str]) -> Table:
-        ours = self.scales.notes() or ["No run of ours yet."]
-        return Table(self.rows).captioned(caption, *ours, *errata)
+    def table(self, caption: str, errata: Sequence[str]) -> Made:
+        ours = (self.scales.notes() or ["No run of ours yet."]) + [WEIGHTED_NOTE] * self.weighted
+        table = Table(self.rows).captioned(caption, *ours, *errata)
+        return table, f"measured and {QUOTED}" if self.scales.marks else QUOTED
 
 
 def errata(entries: pd.DataFrame, by: str = "method") -> list[str]:
@@ -99,12 +99,12 @@ def our_rows(evidence: Evidence, paper: str, number: int) -> list[Ours]:
     """Every run on a table's data set and protocol, with its kind of pretraining."""
     first = published.entries(paper=paper, table=number).iloc[0]
 
-    def fits(run: Run) -> bool:
+    def fits(run: Scored) -> bool:
         same_start = run.settings["pretrained"] == first["backbone"].endswith("_imagenet")
-        return same_start and published.split_name(run.result.protocol) == first["split"]
+        same_split = published.split_name(run.result.protocol) == first["split"]
+        return same_start and same_split and not run.ablation
 
-    ours = [Ours.of(runs) for runs in grouped(evidence.runs_on(first["dataset"], fits))]
-    return (recorded(["ce", "motic"]) if first["dataset"] == "cifar100" else []) + ours
+    return rows_of(filter(fits, evidence.scored_on(first["dataset"])))
 
 
 def title(paper: str, number: int) -> str:
@@ -120,7 +120,7 @@ def title(paper: str, number: int) -> str:
     return f"{DATASETS[first['dataset']].TITLE}, {split}, {start}"
 
 
-def accuracy_table(evidence: Evidence, paper: str, number: int) -> Table:
+def accuracy_table(evidence: Evidence, paper: str, number: int) -> Made:
     entries, rows = published.entries(paper=paper, table=number), Rows()
     extras = {"avg": "Average", "params_m": "Parameters (M)"}
     for method, curve in published.curves(paper, number).iterrows():
@@ -139,8 +139,10 @@ def accuracy_table(evidence: Evidence, paper: str, number: int) -> Table:
         shown = {
             key: value for key, value in measured.items() if any(key in row for row in rows.rows)
         }
-        sessions = {str(t): value for t, value in enumerate(ours.curve)}
-        rows.rows.append({"method": ours.name, "source": rows.source(ours), **sessions, **shown})
+        for kind, curve in ours.curves().items():
+            sessions = {str(t): value for t, value in enumerate(curve)}
+            row = {"method": ours.name + kind, "source": rows.source(ours), **sessions}
+            rows.rows.append(row | shown)
     backbone = entries["backbone"].iloc[0].removesuffix("_imagenet")
     caption = (
         f"{published.PAPERS[paper]} Table {number}. {title(paper, number)}: accuracy (%) in each "
@@ -149,13 +151,12 @@ def accuracy_table(evidence: Evidence, paper: str, number: int) -> Table:
     return rows.table(caption, errata(entries))
 
 
-def motic_ablation(evidence: Evidence) -> Table:
+def motic_ablation(evidence: Evidence) -> Made:
     entries, rows = published.entries(paper="motic", table=4), Rows()
     columns = {"a_base": "base", "a_novel": "new", "a_whole": "last", "avg": "average"}
     for variant, printed in entries.groupby("variant", sort=False):
-        note = printed["note"].iloc[0]
-        on = note.rpartition(": ")[2].split("+")
-        mark = "yes?" if "guessed" in note else "yes"
+        on = printed["switches"].iloc[0].split("+")
+        mark = "yes?" if printed["switches_guessed"].iloc[0] else "yes"
         values = {
             columns[m].capitalize(): v
             for m, v in zip(printed["metric"], printed["value"], strict=True)
@@ -167,23 +168,19 @@ def motic_ablation(evidence: Evidence) -> Table:
                 **values,
             }
         )
-    runs = evidence.runs_on(
-        "cifar100", lambda run: run.about["method"] == "motic" and run.result.protocol.base == 60
-    )
-    for ours in recorded(list(ABLATION)) + [Ours.of(group) for group in grouped(runs)]:
+    runs = [run for run in evidence.scored_on("cifar100") if run.about["method"] == "motic"]
+    for ours in rows_of(run for run in runs if run.result.protocol.base == 60):
         switches = {switch: "yes" * ours.about["settings"][switch] for switch in SWITCHES}
         values = {key.capitalize(): ours.mean(key) for key in columns.values()}
         rows.rows.append({"source": rows.source(ours), **switches, **values})
-    flawed = entries[entries["note"].str.startswith("erratum")]
-    notes = errata(flawed.assign(note=flawed["note"].str.split("; switches").str[0]), by="variant")
     caption = (
         "MoTiC Table 4. CIFAR-100 ablation: accuracy (%) in the last session, and the average. "
         "A ? marks a guess: the table's ticks were lost from the text that we had."
     )
-    return rows.table(caption, notes)
+    return rows.table(caption, errata(entries, by="variant"))
 
 
-def ssfe_ablation(evidence: Evidence) -> Table:
+def ssfe_ablation(evidence: Evidence) -> Made:
     entries, rows = published.entries(paper="ssfe", table=6), Rows()
     titles = {name: DATASETS[name].TITLE for name in entries["dataset"].unique()}
     units = {"acc": "%", "train_time_s": "s"}
@@ -191,16 +188,16 @@ def ssfe_ablation(evidence: Evidence) -> Table:
         cells = {f"{titles[e.dataset]} ({units[e.metric]})": e.value for e in printed.itertuples()}
         rows.rows.append({"setting": variant.replace(";", ", "), "source": QUOTED, **cells})
     for dataset, name in titles.items():
-        for runs in grouped(evidence.runs_on(dataset, lambda run: run.about["method"] == "ssfe")):
-            ours, settings = Ours.of(runs), runs[0].settings
+        runs = [run for run in evidence.scored_on(dataset) if run.about["method"] == "ssfe"]
+        for ours in rows_of(r for r in runs if r.result.protocol == DATASETS[dataset].PROTOCOLS[0]):
+            settings = ours.about["settings"]
             kd = settings["kd"] and settings["teacher"] != "none"
-            setting = f"teacher={settings['teacher']}, kd={'on' if kd else 'off'}"
+            setting = f"teacher={readable(settings['teacher'])}, kd={'on' if kd else 'off'}"
             setting += ", 1-shot episodes" * (settings["teacher_shots"] == 1)
-            cells = {
-                f"{name} (%)": ours.mean("first"),
-                f"{name} (s)": np.mean([run.seconds for run in runs]),
-            }
-            rows.rows.append({"setting": setting, "source": rows.source(ours), **cells})
+            seconds = np.mean([run.about["seconds"] for run in ours.runs])
+            for kind, curve in ours.curves().items():
+                cells = {f"{name} (%)": curve[0], f"{name} (s)": seconds}
+                rows.rows.append({"setting": setting + kind, "source": rows.source(ours), **cells})
     caption = (
         "SSFE-Net Table 6. Session 0 accuracy (%) and the student's training time (s; quoted times "
         "are for one A5000)."

@@ -10,13 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from torch import Tensor
 
-from fscil_lab.analysis.cam import Explainer, Explainers
+from fscil_lab.analysis.cam import Explainer, Explainers, explainers
 from fscil_lab.classifier.answers import Prediction
 from fscil_lab.errors import FscilError
 from fscil_lab.plots import style
 from fscil_lab.plots.images import mosaic, show_grid
 from fscil_lab.plots.style import Sheet, styled
 from fscil_lab.plots.view import View
+from fscil_lab.runs.models import Sources
 
 COLOURS, SIDE = "inferno", 128
 
@@ -40,13 +41,22 @@ def map_scale(figure: Sheet, ax: Axes) -> None:
 
 @styled
 def cam_figure(
-    models: Explainers,
+    models: Sources | Explainers,
     rows: np.ndarray | None = None,
     predicted: bool = False,
     layer: str | None = None,
     variant: str = "GradCAM",
 ) -> Sheet:
-    """Images, and a row of maps for each model: for the true class, or the `predicted` one."""
+    """Some test images, and a row of class activation maps for each model (MoTiC's Fig. 5).
+
+    Args:
+        models: as for `analysis.explainers`, or what that returns.
+        rows: the images. By default eight of new classes.
+        predicted: map the predicted class in place of the true one.
+        layer: the block to take the maps at. By default the last.
+        variant: GradCAM, HiResCAM, GradCAMPlusPlus, XGradCAM or LayerCAM.
+    """
+    models = explainers(models)
     benchmark, rows = models.benchmark, models.examples(8) if rows is None else rows
     if not len(rows):
         raise FscilError("There are no images to show.")
@@ -78,7 +88,7 @@ def cam_figure(
                 )
     map_scale(figure, ax)
     figure.caption(
-        f"{models.caption} {variant} at {layer or models.layers[-1]}, for the prototype of the "
+        f"{models.caption} {variant} at {layer or 'the last block'}, for the prototype of the "
         f"{'predicted' if predicted else 'true'} class. ✗ names a wrong prediction."
     )
     figure.about["samples"] = [benchmark.images.ids[row] for row in rows]

@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
-from fscil_lab.analysis.cka import LayerCKA
+from fscil_lab.analysis.cka import LayerCKA, layer_cka
 from fscil_lab.plots.style import Sheet, shorten, styled
 from fscil_lab.plots.view import View
+from fscil_lab.runs.models import Sources
 
 
 def heat_map(ax: Axes, matrix: np.ndarray) -> AxesImage:
@@ -36,7 +37,17 @@ def model_title(cka: LayerCKA, model: str, unbiased: bool) -> str:
 
 
 @styled
-def cka_figure(cka: LayerCKA, models: Sequence[str] | None = None, unbiased: bool = False) -> Sheet:
+def cka_figure(
+    cka: Sources | LayerCKA, models: Sequence[str] | None = None, unbiased: bool = False
+) -> Sheet:
+    """For each model, a heat map of CKA between its blocks (MoTiC's Fig. 7).
+
+    Args:
+        cka: models as for `analysis.layer_cka`, or what that returns.
+        models: the names of those to show. By default all.
+        unbiased: use the unbiased estimator.
+    """
+    cka = layer_cka(cka)
     models = models or list(cka.layers)
     figure = Sheet(max(6, 2.8 * len(models) + 0.8), 3.6)
     axes = figure.subplots(1, len(models), squeeze=False)[0]

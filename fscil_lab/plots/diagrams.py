@@ -36,6 +36,7 @@ def diagram(boxes: Mapping[str, Box], arrows: Sequence[str], height: float, capt
 
 
 def motic_diagram() -> Sheet:
+    """MoTiC's training step as a diagram (its Fig. 2)."""
     boxes = {
         "image": (0, 1, "base image x\nlabel y", DATA),
         "query": (1, 2, "query views\n× M rotations", DATA),
@@ -64,6 +65,7 @@ def motic_diagram() -> Sheet:
 
 
 def ssfe_diagram() -> Sheet:
+    """SSFE-Net's three stages as a diagram (its Fig. 2)."""
     boxes = {
         "views": (0, 3, "STAGE 1\ntwo views, no labels", DATA),
         "trunk": (1.4, 3, "teacher\nand converter", LEARNT),

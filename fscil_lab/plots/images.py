@@ -8,16 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from fscil_lab.data.benchmark import Benchmark
-from fscil_lab.data.framing import Framing
-from fscil_lab.data.protocol import by_class
+from fscil_lab.datasets.benchmark import Benchmark
+from fscil_lab.datasets.protocol import by_class
+from fscil_lab.datasets.registry import BenchmarkLike, as_benchmark
 from fscil_lab.features.base_classes import joined
-from fscil_lab.features.features import Features
-from fscil_lab.methods.method import Method
+from fscil_lab.images.transform import TestTransform
+from fscil_lab.methods import MethodLike, as_method
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled
+from fscil_lab.runs.models import Source, features_of
 
-THUMBNAIL = Framing(96, 96, squash=False)
+THUMBNAIL = TestTransform(96, 96, squash=False)
 
 
 def mosaic(images: Tensor, gap: int = 3) -> np.ndarray:
@@ -54,8 +55,9 @@ def sample_rows(benchmark: Benchmark, labels: Sequence[int], count: int) -> np.n
 
 
 @styled
-def samples_figure(benchmark: Benchmark, session: int = 0, classes: int = 10) -> Sheet:
+def samples_figure(benchmark: BenchmarkLike, session: int = 0, classes: int = 10) -> Sheet:
     """Training images of the classes that a session brings: in later sessions, the very shots."""
+    benchmark = as_benchmark(benchmark)
     labels = benchmark.protocol.arriving(session)[:classes]
     if session:
         rows = benchmark.train_rows(session).reshape(benchmark.protocol.ways, -1)[:classes, :5].T
@@ -73,17 +75,19 @@ def samples_figure(benchmark: Benchmark, session: int = 0, classes: int = 10) ->
 
 @styled
 def views_figure(
-    benchmark: Benchmark, method: Method, preset: str = "paper", seed: int = 0
+    benchmark: BenchmarkLike, method: MethodLike, preset: str = "paper", seed: int = 0
 ) -> Sheet:
     """What a method's training step sees of four images."""
-    method = method.resolve(preset, benchmark.name)
+    benchmark = as_benchmark(benchmark)
+    method = as_method(method).resolve(preset, benchmark.name)
     rows = sample_rows(benchmark, range(min(4, benchmark.protocol.base)), 1)[0]
     pixels, aspects = benchmark.images.squares(rows, method.stored_size)
     images = torch.from_numpy(np.array(pixels)).permute(0, 3, 1, 2)
     views = method.draw_views(images, aspects, np.random.default_rng(seed))
-    turns = range(0, 360, 360 // method.turns)
-    columns = [f"view {v + 1}, {turn}°" for v in range(views.shape[1]) for turn in turns]
-    original = Framing(method.image_size, method.image_size).batch(images)[:, None]
+    copies = views[0, 0].numel() // views.shape[-3:].numel()
+    names = [f"{360 * m // copies}°" if copies <= 4 else f"copy {m + 1}" for m in range(copies)]
+    columns = [f"view {v + 1}, {name}" for v in range(views.shape[1]) for name in names]
+    original = TestTransform(method.image_size, method.image_size).batch(images)[:, None]
     figure = Sheet(max(6, 1.05 * len(columns) + 2), 4.7)
     names = [style.shorten(benchmark.classes[label]) for label in benchmark.labels[rows]]
     grid = torch.cat([original, views.flatten(1, -4)], 1)
@@ -93,8 +97,9 @@ def views_figure(
 
 
 @styled
-def protocol_figure(benchmark: Benchmark) -> Sheet:
+def protocol_figure(benchmark: BenchmarkLike) -> Sheet:
     """Which classes each session trains on, and which it is tested on."""
+    benchmark = as_benchmark(benchmark)
     protocol, figure = benchmark.protocol, Sheet(9, 3.6)
     ax, counts = figure.subplots(), benchmark.table()
     for session, (_, trained, _, tested) in enumerate(counts.to_numpy()):
@@ -131,8 +136,9 @@ def protocol_figure(benchmark: Benchmark) -> Sheet:
 
 
 @styled
-def look_alikes_figure(features: Features) -> Sheet:
+def look_alikes_figure(features: Source) -> Sheet:
     """Why fine-grained classes are hard: the two most and the two least alike base classes."""
+    features = features_of(features)
     benchmark, means = features.benchmark, features.base.joined_means
     cosines = torch.cosine_similarity(means[:, None], means, -1)
     pairs = torch.triu_indices(len(means), len(means), 1)

@@ -91,6 +91,14 @@ class PriorView(View):
 def prior_figure(
     shots: int = 5, noise: float = 1.5, prior: float = 0.6, distance: float = 0.6
 ) -> Sheet:
+    """How a prior improves a few-shot prototype, on a simulated class (MoTiC's Fig. 1).
+
+    Args:
+        shots: K.
+        noise: σ, the spread of the class's features.
+        prior: ρ, the width of the prior.
+        distance: how far the prior's mean is from the true one.
+    """
     return PriorView().show(shots, noise, prior, distance)
 
 

@@ -7,11 +7,12 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from fscil_lab.evaluation.compare import Results, named_results
 from fscil_lab.evaluation.result import Result
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled
 from fscil_lab.plots.view import View
+from fscil_lab.runs.evaluate import Results, named_results, result_of
+from fscil_lab.runs.models import Source
 
 CURVES = {
     "accuracy": ("all classes", "#000000", "o"),
@@ -36,9 +37,9 @@ def curve(sessions: list, metric: str) -> np.ndarray:
 
 
 @styled
-def accuracy_figure(result: Result) -> Sheet:
-    """One result's four curves. With redraws, a band holds the middle 95% of them."""
-    figure = Sheet(7, 4)
+def accuracy_figure(result: Result | Source) -> Sheet:
+    """A result's or a run's four curves. With redraws, a band holds the middle 95% of them."""
+    result, figure = result_of(result), Sheet(7, 4)
     ax = figure.subplots()
     for metric, (label, colour, marker) in CURVES.items():
         ax.plot(curve(result.sessions, metric), color=colour, marker=marker, label=label)
@@ -55,7 +56,7 @@ def accuracy_figure(result: Result) -> Sheet:
 
 @styled
 def comparison_figure(results: Results) -> Sheet:
-    """Several results: all, base and new classes side by side."""
+    """Several `results`, as for `fscil_lab.compare`: all, base and new classes side by side."""
     named = named_results(results)
     figure = Sheet(11, 3.9)
     axes = figure.subplots(1, 3, sharey=True)
@@ -167,5 +168,7 @@ class SessionView(View):
         return self.figure
 
 
-def session_figure(result: Result, session: int) -> Sheet:
+def session_figure(result: Result | Source, session: int) -> Sheet:
+    """One `session` of a result or a run: the accuracy so far, and the confusion matrix."""
+    result = result_of(result)
     return SessionView(result).show(result, session)

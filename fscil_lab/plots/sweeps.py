@@ -1,13 +1,14 @@
 """Accuracy and the similarity between classes, against a swept setting."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from fscil_lab.analysis.sweep_result import Sweep
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled
+from fscil_lab.runs.sweep_result import Sweep
 
 SYMBOLS = {"lambda_moti": "λ_MoTi", "lambda_ssc": "λ_ssc", "alpha": "α", "beta": "β", "gamma": "γ"}
 PANELS = {
@@ -18,15 +19,16 @@ PANELS = {
 
 
 @styled
-def sweep_figure(sweeps: Sequence[Sweep], key: str = "lambda_moti") -> Sheet:
-    """A row of panels for each sweep, as accuracies on different data share no scale."""
+def sweep_figure(sweeps: Sweep | Sequence[Sweep], key: str = "lambda_moti") -> Sheet:
+    """Accuracy against the setting `key` (MoTiC's Fig. 4), with a row of panels for each sweep."""
+    sweeps = [sweeps] if isinstance(sweeps, Sweep) else sweeps
     if not sweeps:
         raise FscilError("There is no sweep to draw.")
     for sweep in sweeps:
         check_choice("grid key", key, sweep.records[0]["point"])
     figure = Sheet(10, 2.6 * len(sweeps) + 0.6)
     for sweep, axes in zip(sweeps, figure.subplots(len(sweeps), 3, squeeze=False), strict=True):
-        curves: dict[str, list[dict]] = {}
+        curves: dict[str, list[Any]] = {}
         for record in sweep.records:
             others = [f"{k}={v}" for k, v in record["point"].items() if k != key]
             curves.setdefault(", ".join([record["method"], *others]), []).append(record)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 from matplotlib.lines import Line2D
 
-from fscil_lab.analysis.tsne import NEIGHBOURS, Neighbourhood
+from fscil_lab.analysis.tsne import NEIGHBOURS, Neighbourhood, neighbourhoods
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled
 from fscil_lab.plots.view import View
@@ -90,5 +91,10 @@ class TsneView(View):
         return self.figure
 
 
-def tsne_figure(panels: Mapping[str, Neighbourhood]) -> Sheet:
+def tsne_figure(panels: Any) -> Sheet:
+    """A t-SNE for each model (MoTiC's Fig. 6). It takes models, or their `neighbourhoods`."""
+    if not (
+        isinstance(panels, Mapping) and all(isinstance(p, Neighbourhood) for p in panels.values())
+    ):
+        panels = neighbourhoods(panels)
     return TsneView(panels).show(panels)

@@ -1,145 +1,154 @@
-"""Scoring a run, a recording or any encoder on a benchmark."""
+"""Scoring a run, a recording or any encoder on a benchmark, and setting results side by side."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from fscil_lab.data.benchmark import Benchmark
-from fscil_lab.encoders import Encoder, pretrained
-from fscil_lab.encoders.backbones import WeightsUnavailable
-from fscil_lab.errors import FscilError, check_choice, listing
-from fscil_lab.evaluation.leaks import check_no_leak
+from fscil_lab.datasets import registry
+from fscil_lab.datasets.registry import BenchmarkLike
+from fscil_lab.errors import FscilError
 from fscil_lab.evaluation.result import Result
 from fscil_lab.evaluation.sessions import run_sessions
-from fscil_lab.features import recordings
 from fscil_lab.features.features import Features
 from fscil_lab.features.recordings import Recording
-from fscil_lab.heads import as_head
-from fscil_lab.heads.head import Head
+from fscil_lab.heads import NCM, OWN, HeadLike, as_head, head_named
 from fscil_lab.heads.learner import FrozenLearner, Learner
+from fscil_lab.images.source import NeedsImages
 from fscil_lab.paths import PathLike
+from fscil_lab.runs.models import (
+    Model,
+    Source,
+    Sources,
+    benchmark_for,
+    features_of,
+    listed,
+    mirrors,
+    open_model,
+)
 from fscil_lab.runs.run import Run
+from fscil_lab.runs.stages import learner_of
 from fscil_lab.training.runtime import Runtime
 from fscil_lab.training.trainer import Trainer
 
-Model = Run | Recording | Encoder
-Source = Model | Features | PathLike
-Sources = Source | Sequence[Source] | Mapping[str, Source]
-"""One model or several; a mapping names them."""
-HeadLike = Head | type[Head] | str | None
+if TYPE_CHECKING:
+    from fscil_lab.tables import Table
 
 
-def open_model(source: Model | PathLike) -> Model:
-    """A recording or a pretrained model by name, a run by folder, or an encoder by file."""
-    if isinstance(source, Model):
-        return source
-    path, recorded = Path(source).expanduser(), recordings.names()
-    if source in (*recorded, *pretrained.ALIASES) and path.exists():
+def learner_for(model: Model, features: Features, head: HeadLike | None) -> Learner:
+    """The named head; or else that of the model's own result; or else class means."""
+    if head is not None:
+        return FrozenLearner(features, as_head(head))
+    if isinstance(model, Recording):
+        return FrozenLearner(features, head_named(model.settings["head"]))
+    if not isinstance(model, Run):
+        return FrozenLearner(features, NCM())
+    if model.settings["head"] != OWN:
+        return FrozenLearner(features, model.head)
+    benchmark = features.benchmark
+    if benchmark.classes[: benchmark.protocol.base] != model.encoder.history.classes:
         raise FscilError(
-            f"{source!r} names both an encoder and a path here. Write ./{source} for the path, or "
-            "run this from another folder."
+            f"{model.about['title']}'s own head was trained for other base classes. "
+            "Choose a head, such as ncm."
         )
-    if source in recorded:
-        return recordings.recording(str(source))
-    if path.is_dir():
-        return Run(path)
-    if path.exists() or path.suffix == ".safetensors":
-        return Encoder.load(path)
-    if not pretrained.is_known(str(source)):
-        others = [*recorded, *pretrained.ALIASES, "a timm model's name", "a run folder", "a file"]
-        check_choice("encoder", str(source), others)
-    try:
-        return pretrained.Pretrained(str(source))
-    except WeightsUnavailable as error:
-        raise FscilError(f"{error} These encoders work offline: {listing(recorded)}.") from None
-
-
-def encoder_of(source: Model | PathLike) -> Encoder:
-    model = open_model(source)
-    return model if isinstance(model, Encoder) else model.encoder
-
-
-def features_of(
-    source: Source,
-    benchmark: Benchmark | None = None,
-    mirror: bool = False,
-    device: str | None = None,
-) -> Features:
-    """Features on `benchmark`, or else on a run's own split, or else as recorded."""
-    if isinstance(source, Features):
-        if benchmark is None and source.mirror >= mirror:
-            return source
-        return features_of(source.encoder, benchmark or source.benchmark, mirror, device)
-    model = open_model(source)
-    if benchmark is None:
-        if isinstance(model, Recording):
-            return model.features(mirror)
-        if isinstance(model, Encoder):
-            raise FscilError("An encoder has no benchmark of its own, so pass one with it.")
-        benchmark = model.benchmark
-    encoder = encoder_of(model)
-    benchmark.images.digests(benchmark.used_rows())  # names every broken image, in one error
-    check_no_leak(encoder.history, benchmark)
-    return Features(encoder, benchmark, mirror, device)
-
-
-def named_features(
-    models: Sources, benchmark: Benchmark | None = None
-) -> dict[str, tuple[Source, Features]]:
-    """One model or several, each opened and with its features, under its given or its own name."""
-    if isinstance(models, Mapping):
-        pairs: list = list(models.items())
-    else:
-        pairs = [("", m) for m in (models if isinstance(models, list | tuple) else [models])]
-    if not pairs:
-        raise FscilError("Give one or more models.")
-    named: dict[str, tuple[Source, Features]] = {}
-    for given, model in pairs:
-        source = model if isinstance(model, Features) else open_model(model)
-        features = features_of(source, benchmark)
-        name = given or features.encoder.history.name
-        named[f"{name} ({len(named) + 1})" if name in named else name] = source, features
-    return named
-
-
-def learner_for(source: Source, features: Features, head: HeadLike) -> Learner:
-    """The named head; or else the run's own way of learning; or else class means."""
-    if head is None and isinstance(source, Run) and source.about["own_head"]:
-        trained = tuple(source.encoder.history.classes)
-        if features.benchmark.classes[: features.benchmark.protocol.base] != trained:
-            raise FscilError(
-                f"{source.about['title']}'s own head was trained for other base classes. "
-                "Choose a head, such as ncm."
-            )
-        runtime = Runtime.pick(features.device)
-        if source.about["precision"] == "float32":  # so that its stored result comes out again
-            runtime = Runtime.pick(features.device, "float32")
-        trainer = Trainer(runtime, source.about["seed"])
-        return source.method.learner(source.network(), features, trainer)
-    own = source.settings["head"] if isinstance(source, Run) else "ncm"
-    return FrozenLearner(features, as_head(head or own))
+    # float32 runs on any device, so a result that was stored in it comes out again.
+    precision = "float32" if model.about["precision"] == "float32" else None
+    trainer = Trainer(Runtime.pick(features.device, precision), model.about["seed"])
+    return learner_of(model.method, model.network(), features, trainer)
 
 
 def evaluate(
     source: Source,
-    benchmark: Benchmark | None = None,
+    benchmark: BenchmarkLike | None = None,
     *,
-    head: HeadLike = None,
+    head: HeadLike | None = None,
     draws: int = 0,
     mirror: bool = False,
     device: str | None = None,
 ) -> Result:
-    """Go through the sessions.
+    """Take a model through the sessions, and score it after each.
 
     Args:
-        source: a run or its folder, a recording or its name, an encoder or its file, or features.
-        benchmark: needed for an encoder. A run or a recording has its own.
-        head: by default class means; for a run, the head and mirroring of its stored result.
+        source: a run or its folder; a recording or a pretrained model, by name; an encoder or its
+            file; or features or their .npz file.
+        benchmark: a benchmark, its name or a folder. A run or a recording has its own.
+        head: a head, its name or "file.py:Class". By default a run or a recording has the head
+            and the mirroring of its own result, and anything else has class means.
         draws: how often to redraw the shots, for a mean and an interval.
         mirror: average each feature with that of the mirrored image.
+        device: where to encode images. By default the best that is present.
+
+    Returns:
+        The `Result`, with the accuracy of every session.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> round(fl.evaluate("cifar100/motic", head="bayes", mirror=True).last)
+        56
     """
-    head = None if head is None else as_head(head)
-    source = source if isinstance(source, Features) else open_model(source)
-    if head is None and isinstance(source, Run):
-        mirror = mirror or source.settings["mirror"]
-    features = features_of(source, benchmark, mirror, device)
-    return run_sessions(learner_for(source, features, head), features, draws)
+    head, model = None if head is None else as_head(head), open_model(source)
+    features = features_of(model, benchmark, mirror or (head is None and mirrors(model)), device)
+    return run_sessions(learner_for(model, features, head), features, draws)
+
+
+def evaluate_on(
+    model: Model, dataset: str, data: PathLike | None, split: dict[str, Any], **how: Any
+) -> Result:
+    """As the command line does: a recording uses its own features, unless the images are given.
+
+    `split` holds options of `fscil_lab.benchmark`, and `how` those of `evaluate`.
+    """
+    name = registry.dataset_name(dataset)
+    if isinstance(model, Recording) and model.has_features and name == model.dataset:
+        present = registry.available(name, data)
+        protocol = dict(set(split.items()) - {("base", model.benchmark().protocol.base)})
+        if set(protocol) <= {"ways", "shots", "sessions"} and not (data and present):
+            try:
+                mirror = how["mirror"] or (how["head"] is None and mirrors(model))
+                features = model.features(mirror, **protocol)
+                return run_sessions(
+                    learner_for(model, features, how["head"]), features, how["draws"]
+                )
+            except NeedsImages:
+                if not (data or present):  # no download that the user has not asked for
+                    raise
+    return evaluate(model, benchmark_for(model, dataset, data, **split), **how)
+
+
+Results = Result | Sources | Iterable[Result] | Mapping[str, Result]
+"""Results, or anything that has one: runs, recordings, sweeps, and their names or folders."""
+
+
+def result_of(given: Result | Source) -> Result:
+    """A result as it is, a run's stored one, or a recording's."""
+    if isinstance(given, Result):
+        return given
+    model = open_model(given)
+    return model.result if isinstance(model, Run) else evaluate(model)
+
+
+def named_results(results: Results) -> list[tuple[str, Result]]:
+    opened = [(name, result_of(item)) for name, item in listed(results)]
+    if not opened:
+        raise FscilError("Give one or more results.")
+    return [(name or result.setup.model, result) for name, result in opened]
+
+
+def compare(results: Results, quoted: Sequence[str] = ()) -> "Table":
+    """Set results side by side in a table, with published rows if you ask for them.
+
+    Rows are grouped by data, split and pretraining, and ranked within a group alone. Where results
+    have redraws, `vs first` is the paired difference in Last from the group's first result.
+
+    Args:
+        results: results, runs, recordings or sweeps, or their names or folders. A mapping names
+            the rows.
+        quoted: published methods to add where a paper ran them on the same benchmark.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> table = fl.compare(["cifar100/ce", "cifar100/motic"], quoted=["CEC"])
+        >>> table["model"].tolist()
+        ['MoTiC', 'CE', 'CEC']
+    """
+    from fscil_lab.evaluation.compare import comparison  # pandas takes half a second to import
+
+    return comparison(named_results(results), [quoted] if isinstance(quoted, str) else quoted)

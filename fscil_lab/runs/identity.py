@@ -1,42 +1,71 @@
-"""What makes two runs the same: settings, seed, data, and the code of the method."""
+"""What makes two runs the same: settings, seed, data, precision, our code and the user's."""
 
-import dis
-import re
 import sys
-import sysconfig
-from collections.abc import Iterator
-from functools import partial
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
-
-import numpy as np
-import torch
+from dataclasses import dataclass
+from pathlib import Path
 
 from fscil_lab import storage
-from fscil_lab.config import Config
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.methods.method import Method
+from fscil_lab.snapshot import Snapshot, is_users
 
-INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
-
-
-def code_identity(method: Method) -> str:
-    return storage.digest(list(_describe(type(method), set(), ())))
+PACKAGE = Path(__file__).resolve().parents[1]
+TRAINING_CODE = ("images", "encoders", "features", "heads", "training", "methods", "evaluation")
 
 
-def training_identity(method: Method, benchmark: Benchmark, seed: int) -> str:
-    """Covers all that the trained weights depend on, a teacher included."""
-    stage = method.earlier_stage(seed)
-    return storage.digest(
-        method.name,
-        method.model_dump(mode="json"),
-        code_identity(method),
-        seed,
-        benchmark.images.fingerprint(benchmark.base),
-        benchmark.labels[benchmark.base].tobytes(),
-        stage and training_identity(stage[0], benchmark, stage[1]),
-    )
+def _sources() -> str:
+    files = sorted(path for part in TRAINING_CODE for path in (PACKAGE / part).glob("*.py"))
+    return storage.digest(*(path.read_text("utf-8") for path in files))
+
+
+_AS_IMPORTED = _sources()
+
+
+def package_code() -> str:
+    """As imported and as it is now: after an edit, either may be what runs."""
+    return storage.digest(sorted({_AS_IMPORTED, _sources()}))
+
+
+def _patches() -> tuple[list, str | None]:
+    """The constants of our methods, and any function of theirs that a cell has replaced."""
+    modules = [
+        m for name, m in sorted(sys.modules.items()) if name.startswith("fscil_lab.methods.")
+    ]
+    classes = [c for m in modules for c in vars(m).values() if isinstance(c, type)]
+    owners = [*modules, *(c for c in classes if c.__module__.startswith("fscil_lab."))]
+    members = [(name, value) for owner in owners for name, value in vars(owner).items()]
+    constants = [(n, v) for n, v in members if n.isupper() and isinstance(v, int | float)]
+    replaced = [
+        n
+        for n, v in members
+        if callable(v) and is_users(getattr(v, "__module__", "") or "fscil_lab")
+    ]
+    return constants, f"fscil_lab's {replaced[0]} has been replaced" if replaced else None
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A method with all its settings, as it was when its run was asked for."""
+
+    snapshot: Snapshot[Method]
+    package: str
+    identity: str
+    doubt: str | None
+    """Why an edit might go unnoticed. No stored run is then reused."""
+
+    @classmethod
+    def of(cls, method: Method) -> "Frozen":
+        snapshot, package, (constants, patched) = Snapshot.of(method), package_code(), _patches()
+        identity = storage.digest(snapshot.identity, package, constants)
+        return cls(snapshot, package, identity, snapshot.doubt or patched)
+
+    def training_identity(self, benchmark: Benchmark, seed: int, precision: str | None) -> str:
+        """Covers all that the trained weights depend on. No `precision` asks for the device's."""
+        images, labels = (
+            benchmark.images.fingerprint(benchmark.base),
+            benchmark.labels[benchmark.base],
+        )
+        return storage.digest(self.identity, seed, precision, images, labels.tobytes())
 
 
 def data_identity(benchmark: Benchmark) -> str:
@@ -48,88 +77,3 @@ def data_identity(benchmark: Benchmark) -> str:
         benchmark.images.fingerprint(benchmark.shots.ravel()),
         benchmark.labels[rows].tobytes(),
     )
-
-
-def _editable(module_name: str) -> bool:
-    """A method's own code: ours under methods/, and the user's. Not torch's, nor our loop."""
-    if module_name.startswith("fscil_lab."):
-        return module_name.startswith("fscil_lab.methods")
-    if module_name in ("fscil_lab", *sys.builtin_module_names):
-        return False
-    file = getattr(sys.modules.get(module_name), "__file__", None) or ""  # a notebook has none
-    return not file.startswith(INSTALLED)
-
-
-def _matters(member: str) -> bool:
-    """Not Python's or pydantic's machinery, nor presets, whose settings are counted anyway."""
-    if member in ("published", "shortened", "tuned", "resolve"):
-        return False
-    return member in ("__init__", "__call__") or not member.startswith(("__", "_abc_", "model_"))
-
-
-def _describe(thing: Any, seen: set[int], names: tuple[str, ...]) -> Iterator[str]:
-    """Words for a piece of code and all that it uses: helpers, classes and global values.
-
-    It reads the code that is loaded, not files, so it sees a notebook cell's latest version and
-    ignores comments and line numbers. `names` are the attributes that may be taken of a module.
-    """
-    if isinstance(thing, PLAIN):
-        yield repr(thing)
-    elif isinstance(thing, torch.Tensor):
-        yield storage.checksum({"": thing})
-    elif isinstance(thing, np.ndarray):
-        yield storage.digest(thing.tobytes())
-    elif isinstance(thing, set | frozenset):
-        yield from sorted(word for item in thing for word in _describe(item, seen, ()))
-    elif isinstance(thing, tuple | list | dict):
-        for item in thing.items() if isinstance(thing, dict) else thing:
-            yield from _describe(item, seen, ())
-    elif isinstance(thing, ModuleType):
-        used = [vars(thing)[n] for n in names if _editable(thing.__name__) and n in vars(thing)]
-        yield from _describe(used, seen, ())
-    elif id(thing) not in seen:
-        seen.add(id(thing))
-        yield from _describe_object(thing, seen)
-
-
-def _describe_object(thing: Any, seen: set[int]) -> Iterator[str]:
-    if isinstance(thing, property):
-        yield from _describe(thing.fget, seen, ())
-    elif isinstance(thing, classmethod | staticmethod):
-        yield from _describe(thing.__func__, seen, ())
-    elif isinstance(thing, FunctionType):
-        yield from (thing.__name__, *_describe(getattr(thing, "__wrapped__", None), seen, ()))
-        if _editable(thing.__globals__.get("__name__", "")):
-            yield from _describe_function(thing, seen)
-    elif isinstance(thing, type):
-        owners = [owner for owner in thing.__mro__ if _editable(owner.__module__)]
-        members = [m for owner in owners for name, m in vars(owner).items() if _matters(name)]
-        yield from (thing.__name__, *_describe(members, seen, ()))
-    elif isinstance(thing, Config):
-        yield from _describe([type(thing), thing.model_dump()], seen, ())
-    elif isinstance(thing, partial):
-        yield from _describe([thing.func, thing.args, thing.keywords], seen, ())
-    elif getattr(thing, "__dict__", None):  # such as a loss module
-        state = {name: value for name, value in vars(thing).items() if "hook" not in name}
-        yield from _describe([type(thing), state], seen, ())
-    else:  # such as torch.relu, or a range
-        yield from (re.sub(r"0x\w+", "", repr(thing)), *_describe(type(thing), seen, ()))
-
-
-def _describe_function(function: FunctionType, seen: set[int]) -> Iterator[str]:
-    names: list[str] = []
-    loaded: list[str] = []
-
-    def instructions(code: CodeType) -> Iterator[str]:
-        for step in dis.get_instructions(code):
-            if isinstance(step.argval, CodeType):
-                yield from instructions(step.argval)
-                continue
-            yield from (step.opname, *_describe(step.argval, seen, ()))
-            (loaded if step.opname == "LOAD_GLOBAL" else names).append(str(step.argval))
-
-    yield from instructions(function.__code__)
-    used = [function.__globals__[n] for n in dict.fromkeys(loaded) if n in function.__globals__]
-    used += [cell.cell_contents for cell in function.__closure__ or ()]
-    for value in (*used, function.__defaults__, function.__kwdefaults__):
-        yield from _describe(value, seen, tuple(dict.fromkeys(names)))

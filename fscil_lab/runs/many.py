@@ -1,6 +1,6 @@
 """Carrying out many runs, here or on a Dask cluster. One that fails does not stop the rest."""
 
-import sys
+import pickle
 import threading
 import time
 import warnings
@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fscil_lab import allocator, storage
-from fscil_lab.data.images import Images
+from fscil_lab import allocator
 from fscil_lab.errors import FscilError
-from fscil_lab.plugins import FILE_MODULES
+from fscil_lab.images.source import Images
 from fscil_lab.runs import run as files
-from fscil_lab.runs.identity import data_identity
+from fscil_lab.runs.identity import data_identity, package_code
+from fscil_lab.runs.plan import Plan
 from fscil_lab.runs.run import Run
-from fscil_lab.runs.train import Plan, carry_out
-from fscil_lab.training.control import Stopped, Watcher
+from fscil_lab.runs.train import carry_out, publish, stored_run
+from fscil_lab.training.callbacks import Callback, Stopped
 from fscil_lab.training.runtime import Runtime
 
 Job = tuple[Plan, Path]
@@ -36,25 +36,32 @@ class Failure:
 
 
 def carry_out_all(
-    jobs: Sequence[Job], watcher: Watcher, device: str | None = None, scheduler: str | None = None
+    jobs: Sequence[Job],
+    callback: Callback,
+    device: str | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
 ) -> list[Run | Failure]:
     """Each job's run. Finished ones are opened, and interrupted ones resume."""
-    pending = {folder: plan for plan, folder in jobs if not files.finished(folder)}
+    stored = {folder: None if force else stored_run(plan, folder) for plan, folder in jobs}
+    pending = {folder: plan for plan, folder in jobs if not stored[folder]}
+    if reused := len(stored) - len(pending):
+        callback.announce(f"Reused {reused} stored run(s). To train them again, pass force=True.")
     if scheduler and pending:
-        failures = dict(_on_cluster(pending, watcher, device, scheduler))
+        failures = dict(_on_cluster(pending, callback, device, scheduler, force))
     else:
-        failures = dict(_here(pending, watcher, device))
-    return [failures.get(folder) or plan.open(folder) for plan, folder in jobs]
+        failures = dict(_here(pending, callback, device, force))
+    return [stored[folder] or failures.get(folder) or plan.open(folder) for plan, folder in jobs]
 
 
 def _here(
-    pending: dict[Path, Plan], watcher: Watcher, device: str | None
+    pending: dict[Path, Plan], callback: Callback, device: str | None, force: bool
 ) -> Iterator[tuple[Path, Failure]]:
-    runtime = Runtime.pick(device)
     for number, (folder, plan) in enumerate(pending.items(), 1):
-        watcher.announce(f"Run {number} of {len(pending)}: {folder.name}")
+        callback.announce(f"Run {number} of {len(pending)}: {folder.name}")
+        runtime = Runtime.pick(device, plan.precision)
         try:
-            carry_out(plan, folder, runtime, watcher, reuse=True)
+            carry_out(plan, folder, runtime, callback, reuse=True, force=force)
         except Stopped:
             raise
         except Exception as error:  # a user's method may raise anything
@@ -62,7 +69,7 @@ def _here(
 
 
 def _on_cluster(
-    pending: dict[Path, Plan], watcher: Watcher, device: str | None, scheduler: str
+    pending: dict[Path, Plan], callback: Callback, device: str | None, scheduler: str, force: bool
 ) -> Iterator[tuple[Path, Failure]]:
     try:
         from distributed import Client
@@ -82,13 +89,18 @@ def _on_cluster(
         sent = {key: client.submit(_unchanged, images, pure=False) for key, images in sets.items()}
         folders = {
             client.submit(
-                _train_there, _packed(plan), sent[id(plan.benchmark.images)], device, pure=False
+                _train_there,
+                _packed(plan),
+                sent[id(plan.benchmark.images)],
+                device,
+                force,
+                pure=False,
             ): folder
             for folder, plan in pending.items()
         }
-        watcher.announce(f"Sent {len(folders)} runs to {scheduler}; waiting for its workers.")
+        callback.announce(f"Sent {len(folders)} runs to {scheduler}; waiting for its workers.")
         while folders:
-            if watcher.stop.is_set():
+            if callback.stop.is_set():
                 raise Stopped("Stopped. Finished runs are kept; run it again for the others.")
             time.sleep(0.2)
             for future in [future for future in folders if future.done()]:
@@ -98,10 +110,8 @@ def _on_cluster(
                 except Exception as error:
                     yield folder, Failure.of(error)
                     continue
-                for name in files.FILES:  # the result, which marks a run as finished, comes last
-                    if name in contents:
-                        storage.write_bytes(folder / name, contents[name])
-                watcher.announce(f"Finished {folder.name}; {len(folders)} to go.")
+                publish(folder, contents)
+                callback.announce(f"Finished {folder.name}; {len(folders)} to go.")
 
 
 def _unchanged(images: Images) -> Images:
@@ -109,28 +119,27 @@ def _unchanged(images: Images) -> Images:
 
 
 def _packed(plan: Plan) -> bytes:
-    """The plan without its images, and with the code of a method from a file or a notebook."""
-    import cloudpickle
-
-    for name, module in list(sys.modules.items()):
-        if name.startswith(FILE_MODULES):
-            cloudpickle.register_pickle_by_value(module)
+    """The plan without its images. Its snapshot carries the code of a file or a notebook."""
+    if not plan.frozen.snapshot.is_copy:
+        raise FscilError(f"{plan.record['title']} cannot travel to a worker: {plan.frozen.doubt}.")
     nothing: Any = None
-    return cloudpickle.dumps(replace(plan, benchmark=replace(plan.benchmark, images=nothing)))
+    return pickle.dumps(replace(plan, benchmark=replace(plan.benchmark, images=nothing)))
 
 
-def _train_there(packed: bytes, images: Images, device: str | None) -> dict[str, bytes]:
+def _train_there(
+    packed: bytes, images: Images, device: str | None, force: bool
+) -> dict[str, bytes]:
     """On a worker: train into its own cache, and return the run's files."""
-    import cloudpickle
-
     allocator.keep_freed_memory()
-    plan = cloudpickle.loads(packed)
+    plan = pickle.loads(packed)
     plan = replace(plan, benchmark=replace(plan.benchmark, images=images))
     if data_identity(plan.benchmark) != plan.data:
+        raise FscilError("This worker sees other images at that path than the sweep started with.")
+    if package_code() != plan.frozen.package:
         raise FscilError(
-            "This worker sees other images at that path than the sweep was started on."
+            "This worker has another version of fscil_lab than the sweep started with."
         )
     folder = plan.folder_in(None)
     with _ONE_AT_A_TIME:
-        carry_out(plan, folder, Runtime.pick(device), Watcher(), reuse=True)
-    return {name: (folder / name).read_bytes() for name in files.FILES if (folder / name).exists()}
+        carry_out(plan, folder, Runtime.pick(device, plan.precision), Callback(), True, force)
+    return {name: (folder / name).read_bytes() for name in files.FINISHED}

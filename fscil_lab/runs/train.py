@@ -1,69 +1,35 @@
 """Training a method into a run folder."""
 
-from dataclasses import dataclass, replace
+import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from fscil_lab import __version__, storage
-from fscil_lab.data.benchmark import Benchmark
-from fscil_lab.data.saved import split_record
+from fscil_lab import storage
+from fscil_lab.datasets.registry import BenchmarkLike, as_benchmark
+from fscil_lab.datasets.saved import split_record
 from fscil_lab.errors import FscilError
 from fscil_lab.evaluation.sessions import run_sessions
 from fscil_lab.features.features import Features
-from fscil_lab.methods import METHODS, as_method
-from fscil_lab.methods.method import Method
-from fscil_lab.paths import PathLike, cache_folder
+from fscil_lab.methods import MethodLike, as_method
+from fscil_lab.paths import PathLike
 from fscil_lab.runs import run as files
-from fscil_lab.runs.identity import code_identity, data_identity, training_identity
+from fscil_lab.runs.plan import Plan
 from fscil_lab.runs.run import Run
-from fscil_lab.runs.stages import train_network
+from fscil_lab.runs.stages import BaseSession, learner_of
+from fscil_lab.training.callbacks import Callback, as_callback
 from fscil_lab.training.checkpoint import Checkpoint
-from fscil_lab.training.control import Stopped, Watcher, as_watcher
 from fscil_lab.training.runtime import Runtime
 from fscil_lab.training.trainer import Trainer
 
-
-@dataclass(frozen=True)
-class Plan:
-    """A run that is yet to be made: full settings, and the part of the benchmark that they use."""
-
-    method: Method
-    benchmark: Benchmark
-    preset: str
-    seed: int
-    data: str
-    identity: str
-
-    @classmethod
-    def of(
-        cls, benchmark: Benchmark, method: Method | type[Method] | str, preset: str, seed: int
-    ) -> "Plan":
-        if not isinstance(benchmark, Benchmark):
-            raise FscilError(f"Give a benchmark, such as fscil_lab.benchmark({benchmark!r}).")
-        if not 0 <= seed < 2**32:
-            raise FscilError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")
-        method = as_method(method).resolve(preset, benchmark.name)
-        benchmark = benchmark.subset(method.train_images, method.test_images)
-        data = data_identity(benchmark)
-        identity = storage.digest(data, training_identity(method, benchmark, seed))
-        return cls(method, benchmark, preset, seed, data, identity)
-
-    def folder_in(self, runs: PathLike | None) -> Path:
-        root = cache_folder("runs") if runs is None else Path(runs).expanduser()
-        return root / f"{self.benchmark.name}-{self.method.name}-{self.identity}"
-
-    def open(self, folder: Path) -> Run:
-        run = Run(folder, self.method)
-        run.benchmark = self.benchmark
-        return run
+REPLACEMENT = ".replacement"  # where a forced run trains, so that the old one lasts until it ends
 
 
 def train(
-    benchmark: Benchmark,
-    method: Method | type[Method] | str,
+    benchmark: BenchmarkLike,
+    method: MethodLike,
     preset: str = "quick",
     seed: int = 0,
     *,
@@ -71,99 +37,145 @@ def train(
     runs: PathLike | None = None,
     device: str | None = None,
     precision: str | None = None,
-    progress: bool | Watcher = True,
+    force: bool = False,
+    progress: bool | Callback = True,
 ) -> Run:
-    """Train on the base classes, go through the later sessions, and store it all.
+    """Train a method on the base classes, go through the later sessions, and store it all.
 
-    An interrupted run resumes. With `out`, that is the run's folder, and a finished or different
-    run there is refused. Otherwise the run gets a folder under `runs` (by default in the cache)
-    that is named by its identity, so the same call later returns at once.
+    An interrupted run resumes. Without `out`, the same call later returns the stored run at once
+    and says so, unless a setting, the data, or any code that the method reaches has changed.
+
+    Args:
+        benchmark: a benchmark, its name, or a folder of class folders.
+        method: such as `MoTiC(lambda_moti=1.5)`, a method's class or name, or "file.py:Class".
+        preset: smoke, quick, fast, best or paper. It gives the settings that were not passed.
+        seed: of the first weights, the batches and the augmentation.
+        out: the run's own folder. One that holds a finished or a different run is refused.
+        runs: otherwise, where to make a folder for it. By default in the cache.
+        device: cpu, cuda, cuda:1 or mps. By default the best that is present.
+        precision: bfloat16, float16 or float32. By default the device's fastest.
+        force: train again, and replace the stored run once the new one has finished.
+        progress: False for silence, or a `Callback` of your own.
+
+    Returns:
+        The `Run`, with its `result` and its `encoder`.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> run = fl.train("leaves", "motic", preset="smoke", progress=False)
+        >>> len(run.result.sessions)
+        5
     """
-    runtime = Runtime.pick(device, precision)
-    plan = Plan.of(benchmark, method, preset, seed)
+    runtime, method = Runtime.pick(device, precision), as_method(method)
+    plan = Plan.of(as_benchmark(benchmark), method, preset, seed, precision)
     folder = plan.folder_in(runs) if out is None else Path(out).expanduser()
-    return carry_out(plan, folder, runtime, as_watcher(progress), reuse=out is None)
+    return carry_out(plan, folder, runtime, as_callback(progress), out is None, force)
 
 
-def carry_out(plan: Plan, folder: Path, runtime: Runtime, watcher: Watcher, reuse: bool) -> Run:
-    with storage.locked(folder, wait=False):
-        if not (reuse and files.finished(folder)):
-            _claim(folder, plan)
-            try:
-                _train_into(folder, plan, runtime, watcher)
-            except FscilError as error:
-                # With nothing to resume, leave the folder free for a corrected command.
-                if not isinstance(error, Stopped) and not (folder / files.CHECKPOINT).exists():
-                    for name in files.FILES:
-                        (folder / name).unlink(missing_ok=True)
-                raise
+def carry_out(
+    plan: Plan, folder: Path, runtime: Runtime, callback: Callback, reuse: bool, force: bool = False
+) -> Run:
+    """With `reuse`, the folder is named by the plan's identity, so what it holds is this run."""
+    if reuse and plan.frozen.doubt:
+        callback.announce(
+            f"No stored run of {plan.record['title']} is reused: {plan.frozen.doubt}."
+        )
+    with storage.locked(folder, wait=reuse):
+        if reuse and not force and (run := stored_run(plan, folder)):
+            callback.announce(f"Reused the run in {folder}. To train again, pass force=True.")
+            return run
+        replacing = files.finished(folder) and (force or reuse)
+        target = folder / REPLACEMENT if replacing else folder
+        _claim(target, plan, force)
+        try:
+            _train_into(target, plan, runtime, callback, force)
+        except BaseException:
+            # With nothing to resume, leave the folder free for a corrected command.
+            if not _checkpoints(target):
+                _clear(target)
+            raise
+        if replacing:
+            publish(folder, {name: (target / name).read_bytes() for name in files.FINISHED})
+            shutil.rmtree(target)
     return plan.open(folder)
 
 
-def _claim(folder: Path, plan: Plan) -> None:
-    """Make sure that training into `folder` overwrites nothing."""
-    elsewhere = "Choose another folder, or delete this one."
+def stored_run(plan: Plan, folder: Path) -> Run | None:
+    """None if there is none, or if one of its files is damaged."""
+    try:
+        run = plan.open(folder, reused=True)
+        run.result, run.split  # noqa: B018
+        storage.read_tensors(folder / files.ENCODER, "encoder")
+        storage.read_tensors(folder / files.PARTS, "network")
+    except FscilError:
+        return None
+    return run
+
+
+def publish(folder: Path, contents: dict[str, bytes]) -> None:
+    """Put a finished run's files in place. Its result, which marks it as finished, comes last."""
+    (folder / files.RESULT).unlink(missing_ok=True)
+    for name in files.FINISHED:
+        storage.write_bytes(folder / name, contents[name])
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    return list(folder.glob(files.CHECKPOINT.replace(".", "*.")))
+
+
+def _clear(folder: Path) -> None:
+    for path in (*(folder / name for name in files.FINISHED), *_checkpoints(folder)):
+        path.unlink(missing_ok=True)
+
+
+def _claim(folder: Path, plan: Plan, force: bool) -> None:
+    """Make sure that training into `folder` overwrites nothing unasked."""
+    elsewhere = "Choose another folder, or replace it with force=True (--force)."
     if folder.is_file():
         raise FscilError(f"{folder} is a file, and a run needs a folder.")
-    if files.finished(folder):
+    if not (folder / files.RECORD).exists():
+        if taken := [name for name in files.FILES if (folder / name).exists()]:
+            raise FscilError(f"{folder} already holds {taken[0]}. Choose another folder.")
+    elif files.finished(folder) and not force:
         raise FscilError(f"{folder} already holds a finished run. {elsewhere}")
-    if (folder / files.RECORD).exists():
-        stored, wanted = storage.read_json(folder / files.RECORD, "run"), _record(plan)
-        if stored["identity"] != plan.identity:
-            old, new = (
-                {k: r[k] for k in ("method", "seed")} | r["settings"] for r in (stored, wanted)
-            )
-            changed = [f"{key} was {old[key]}" for key in old if new.get(key, old[key]) != old[key]]
-            cause = (
-                ", ".join(changed[:5]) or "its data, its method's code or Python's version differ"
-            )
+    elif (stored := storage.read_json(folder / files.RECORD, "run"))["identity"] != plan.identity:
+        if not force and (_checkpoints(folder) or (folder / files.ENCODER).exists()):
+            cause = _difference(stored, plan.record)
             raise FscilError(f"{folder} holds another, unfinished run ({cause}). {elsewhere}")
-    elif taken := [name for name in files.FILES if (folder / name).exists()]:
-        raise FscilError(f"{folder} already holds {taken[0]}. {elsewhere}")
-    else:
-        storage.write_json(folder / files.RECORD, "run", _record(plan))
+        _clear(folder)
+    storage.write_json(folder / files.RECORD, "run", plan.record)
 
 
-def _record(plan: Plan) -> dict[str, Any]:
-    method = plan.method
-    return {
-        "identity": plan.identity,
-        "code": code_identity(method),
-        "method": method.name,
-        "title": method.title,
-        "built_in": METHODS.get(method.name) is type(method),
-        "own_head": type(method).learner is not Method.learner,
-        "preset": plan.preset,
-        "seed": plan.seed,
-        "settings": method.model_dump(mode="json"),
-        "data": plan.benchmark.title,
-        "fscil_lab": __version__,
-        "torch": str(torch.__version__),
-    }
+def _difference(stored: Any, wanted: Any) -> str:
+    old, new = ({k: r[k] for k in ("method", "seed")} | r["settings"] for r in (stored, wanted))
+    changed = [f"{key} was {old[key]}" for key in old if new.get(key, old[key]) != old[key]]
+    return ", ".join(changed[:5]) or "its data, its precision or its code differ"
 
 
-def _train_into(folder: Path, plan: Plan, runtime: Runtime, watcher: Watcher) -> None:
-    method, benchmark = plan.method, plan.benchmark
-    checkpoint = Checkpoint(folder / files.CHECKPOINT, plan.identity)
-    trainer = Trainer(runtime, plan.seed, watcher, checkpoint)
-    network, training = train_network(method, benchmark, trainer)
-    encoder = network.encoder
+def _train_into(
+    folder: Path, plan: Plan, runtime: Runtime, callback: Callback, force: bool
+) -> None:
+    method, benchmark, seed = plan.method(), plan.benchmark, plan.record["seed"]
+    trainer = Trainer(runtime, seed, callback, Checkpoint(folder / files.CHECKPOINT, plan.identity))
+    network, training = BaseSession(benchmark, trainer, plan.precision, force).train(method)
+    encoder, preset = network.encoder, method.describe_preset(plan.record["preset"], benchmark.name)
     encoder.history = replace(
         encoder.history,
         name=method.label,
-        scale=f"{plan.preset} preset, {method.epochs} epochs, seed {plan.seed}",
+        scale=f"{preset}, {method.epochs} epochs at {method.image_size} px",
+        seed=seed,
         dataset=benchmark.name,
         classes=benchmark.classes[: benchmark.protocol.base],
         pictures=np.unique(benchmark.images.digests(benchmark.base)),
     )
     features = Features(encoder, benchmark, method.mirror, runtime.device)
-    result = run_sessions(method.learner(network, features, trainer), features)
+    result = run_sessions(learner_of(method, network, features, trainer), features)
 
     encoder.save(folder / files.ENCODER)
-    storage.write_tensors(folder / files.PARTS, "network", method.kept_state(network))
+    storage.write_tensors(folder / files.PARTS, "network", network.stored_state())
     storage.write_json(folder / files.SPLIT, "split", split_record(benchmark))
-    record = _record(plan) | training | {"encoder": encoder.fingerprint()}
+    record = {**plan.record, **training, "encoder": encoder.fingerprint()}
     storage.write_json(folder / files.RECORD, "run", record)
     result.save(folder)
-    for session in range(benchmark.protocol.sessions + 1):
-        checkpoint.of_session(session).path.unlink(missing_ok=True)
+    for checkpoint in _checkpoints(folder):
+        checkpoint.unlink()

@@ -38,12 +38,14 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             weights, momentum = group["params"], group["momentum"]
-            if weights[0].grad is None:
+            if all(weight.grad is None for weight in weights):
                 continue
-            gradients = torch.stack([weight.grad for weight in weights]).flatten(2)
+            gradients = torch.stack(
+                [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+            ).flatten(2)
             velocity = self.state[weights[0]]["momentum"].mul_(momentum).add_(gradients)
             direction = orthogonalise(gradients + momentum * velocity)
             current = torch.stack(weights).flatten(2)
-            current *= len(weights[0]) ** 0.5 / current.norm(dim=(1, 2), keepdim=True)
+            current *= len(weights[0]) ** 0.5 / current.norm(dim=(1, 2), keepdim=True).clamp(1e-12)
             for weight, new in zip(weights, current - group["lr"] * direction, strict=True):
                 weight.copy_(new.view(weight.shape))

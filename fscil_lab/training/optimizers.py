@@ -1,4 +1,4 @@
-"""A recipe's optimisers, with all their state in tensors that never move.
+"""A method's optimisers, with all their state in tensors that never move.
 
 That makes a checkpoint a plain copy, and lets a CUDA graph see each new learning rate.
 """
@@ -6,51 +6,57 @@ That makes a checkpoint a plain copy, and lets a CUDA graph see each new learnin
 import torch
 from torch import Tensor
 
+from fscil_lab.errors import FscilError
 from fscil_lab.training.muon import Muon
-from fscil_lab.training.recipe import Network, Recipe
+from fscil_lab.training.network import Network
+from fscil_lab.training.settings import TrainingSettings
 
 
 class Optimizers:
-    def __init__(self, recipe: Recipe, network: Network, device: torch.device) -> None:
-        encoder_lr = recipe.lr if recipe.encoder_lr is None else recipe.encoder_lr
-        self.peaks = torch.tensor([encoder_lr, recipe.lr, recipe.muon_lr], device=device)
+    def __init__(self, settings: TrainingSettings, network: Network, device: torch.device) -> None:
+        encoder_lr = settings.lr if settings.encoder_lr is None else settings.encoder_lr
+        muon_lr = settings.muon_lr * encoder_lr / settings.lr
+        self.peaks = torch.tensor([encoder_lr, settings.lr, muon_lr], device=device)
         self.rates = [torch.zeros((), device=device) for _ in self.peaks]
 
         learnt = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        if not learnt:
+            raise FscilError("Every parameter is frozen, so there is nothing to train.")
         encoder = [learnt.pop(name) for name in list(learnt) if name.startswith("encoder.")]
         self.all: list[torch.optim.Optimizer] = []
-        if recipe.optimizer == "muon":
+        if settings.optimizer == "muon":
             # Every 3×3 convolution but the stem, which has three input channels.
             inner = {p: None for p in encoder if p.shape[2:] == (3, 3) and p.shape[1] > 3}
             encoder = [p for p in encoder if p not in inner]
-            self.all.append(Muon(inner, self.rates[2], recipe.momentum))
+            if inner:
+                self.all.append(Muon(inner, self.rates[2], settings.momentum))
         groups = [
             {"params": parameters, "lr": rate}
             for parameters, rate in zip((encoder, list(learnt.values())), self.rates, strict=False)
             if parameters
         ]
         optimizer: torch.optim.Optimizer
-        if recipe.optimizer == "adam":
+        if settings.optimizer == "adam":
             optimizer = torch.optim.Adam(
                 groups,
-                weight_decay=recipe.weight_decay,
+                weight_decay=settings.weight_decay,
                 fused=True,
                 capturable=device.type == "cuda",
             )
         else:
             optimizer = torch.optim.SGD(
                 groups,
-                momentum=recipe.momentum,
-                nesterov=recipe.nesterov and recipe.momentum > 0,
-                weight_decay=recipe.weight_decay,
+                momentum=settings.momentum,
+                nesterov=settings.nesterov and settings.momentum > 0,
+                weight_decay=settings.weight_decay,
                 fused=True,
             )
         _allocate_state(optimizer)
         self.all.append(optimizer)
 
-    def set_rate(self, share: float) -> None:
+    def set_lr(self, multiplier: float) -> None:
         for rate, peak in zip(self.rates, self.peaks, strict=True):
-            torch.mul(peak, share, out=rate)
+            torch.mul(peak, multiplier, out=rate)
 
     def state(self) -> dict[str, Tensor]:
         return {

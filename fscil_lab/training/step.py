@@ -5,14 +5,18 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from fscil_lab.errors import FscilError
+from fscil_lab.training.network import Batch, Network
 from fscil_lab.training.optimizers import Optimizers
-from fscil_lab.training.recipe import Batch, Network, Recipe
 from fscil_lab.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from fscil_lab.methods.method import Method
 
 WARM_UP_STEPS = 3
 
@@ -20,25 +24,25 @@ WARM_UP_STEPS = 3
 class Step:
     """Call it with a batch's views and labels; it returns the values called `names`."""
 
-    def __init__(self, recipe: Recipe, network: Network, runtime: Runtime, steps: int) -> None:
-        self.recipe, self.network, self.runtime = recipe, network, runtime
-        self.optimizers = Optimizers(recipe, network, runtime.device)
+    def __init__(self, method: "Method", network: Network, runtime: Runtime, steps: int) -> None:
+        self.method, self.network, self.runtime = method, network, runtime
+        self.optimizers = Optimizers(method, network, runtime.device)
         self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
         self.epoch = torch.zeros((), dtype=torch.int64, device=runtime.device)
         self.names: list[str] = []
         self.compile_seconds = 0.0
-        capturable = vars(type(recipe)).get("capturable", False)
+        capturable = vars(type(method)).get("capturable", False)
         self._compile = capturable and runtime.compiles(steps)
         self._graph = capturable and runtime.graphs
         self._forward: Callable = self.forward
-        self._run: Callable[[Tensor, Tensor], Tensor] | None = None
+        self._prepared: dict[torch.Size, Callable[[Tensor, Tensor], Tensor]] = {}
 
     def forward(self, views: Tensor, labels: Tensor) -> tuple[Batch, dict[str, Tensor]]:
         device, dtype = self.runtime.device, self.runtime.dtype
         half = dtype != torch.float32
         with torch.autocast(device.type, dtype, cache_enabled=False) if half else nullcontext():
-            batch = self.recipe.encode(self.network, views, labels, self.epoch)
-        return batch, self.recipe.losses(batch)
+            batch = self.method.encode(self.network, views, labels, self.epoch)
+        return batch, self.method.losses(batch)
 
     def learn(self, views: Tensor, labels: Tensor) -> Tensor:
         batch, terms = self._forward(views, labels)
@@ -49,19 +53,25 @@ class Step:
             self.scaler.step(optimizer)
         self.scaler.update()
         with torch.no_grad():
-            values = terms | self.recipe.monitors(batch)
-            self.recipe.after_step(batch)
+            self.method.after_step(batch)
             # A user's term may be there in some epochs only. In the others it counts as 0.
-            self.names += [name for name in values if name not in self.names]
+            self.names += [name for name in terms if name not in self.names]
             zero = total.new_zeros(())
-            return torch.stack([values.get(name, zero) for name in self.names])
+            return torch.stack([terms.get(name, zero) for name in self.names])
 
     def __call__(self, views: Tensor, labels: Tensor) -> Tensor:
-        if self._run is None:
+        if not (self._compile or self._graph):
+            return self.learn(views, labels)
+        if views.shape not in self._prepared:  # a short last batch, or the next image size
             started = time.perf_counter()
-            self._run = self._prepare(views, labels)
-            self.compile_seconds = time.perf_counter() - started
-        return self._run(views, labels)
+            self._prepared[views.shape] = self._prepare(views, labels)
+            self.compile_seconds += time.perf_counter() - started
+        return self._prepared[views.shape](views, labels)
+
+    def close(self) -> None:
+        """Free the graphs now. The collector might do so during a later capture, and spoil it."""
+        self._prepared.clear()
+        self._forward = self.forward
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that a step changes."""
@@ -74,8 +84,6 @@ class Step:
 
     def _prepare(self, views: Tensor, labels: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         """Compile and capture. Both take real steps, whose every trace is then undone."""
-        if not (self._compile or self._graph):
-            return self.learn
         before = {name: tensor.clone() for name, tensor in self.state().items()}
         inputs = views.clone(), labels.clone()
         if self._compile:
@@ -93,8 +101,9 @@ class Step:
         return run
 
     def _try_compiling(self, views: Tensor, labels: Tensor) -> None:
-        torch.compiler.reset()  # or a sweep's ninth run would pass the recompile limit
-        self._forward = torch.compile(self.forward, dynamic=False)
+        if not self._prepared:
+            torch.compiler.reset()  # or a sweep's ninth run would pass the recompile limit
+            self._forward = torch.compile(self.forward, dynamic=False)
         try:
             self.learn(views, labels)
         except torch._dynamo.exc.TorchDynamoException as error:
@@ -106,6 +115,8 @@ def _total(terms: dict[str, Tensor]) -> Tensor:
     values = list(terms.values()) if isinstance(terms, dict) else []
     if not values or not all(isinstance(term, Tensor) and term.dim() == 0 for term in values):
         raise FscilError('`losses` must return named scalar tensors, such as {"ce": loss.mean()}.')
+    if not any(term.requires_grad for term in values):
+        raise FscilError("No term of `losses` has a gradient, so nothing would be learnt.")
     return torch.stack(values).sum()
 
 

@@ -3,18 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.datasets.benchmark import Benchmark
+from fscil_lab.training.callbacks import Callback
 from fscil_lab.training.checkpoint import Checkpoint
-from fscil_lab.training.control import Watcher
-from fscil_lab.training.feed import Feed
+from fscil_lab.training.loader import Loader
 from fscil_lab.training.log import Log
 from fscil_lab.training.loop import fit
-from fscil_lab.training.recipe import Network, Recipe
+from fscil_lab.training.network import Network
 from fscil_lab.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from fscil_lab.methods.method import Method
 
 
 @contextmanager
@@ -29,23 +33,22 @@ def seeded(seed: int) -> Iterator[None]:
 class Trainer:
     runtime: Runtime
     seed: int
-    watcher: Watcher = field(default_factory=Watcher)
+    callback: Callback = field(default_factory=Callback)
     checkpoint: Checkpoint | None = None
 
     def fit(
         self,
         network: Network,
-        recipe: Recipe,
+        method: "Method",
         benchmark: Benchmark,
         rows: np.ndarray,
-        title: str,
         session: int = 0,
     ) -> Log:
         """Train on some rows. The network ends on the CPU, in evaluation mode."""
         labels, seed = benchmark.labels[rows], self.seed + session * 2**32
-        feed = Feed(recipe, benchmark.images, rows, labels, seed, self.runtime.device)
+        loader = Loader(method, benchmark.images, rows, labels, seed, self.runtime.device)
         checkpoint = self.checkpoint and self.checkpoint.of_session(session)
-        title += f", session {session}" if session else ""
-        log = fit(network, feed, self.runtime, title, self.watcher, checkpoint)
+        title = method.title + (f", session {session}" if session else "")
+        log = fit(network, loader, self.runtime, title, self.callback, checkpoint)
         network.cpu()
         return log

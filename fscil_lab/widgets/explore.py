@@ -5,21 +5,21 @@ from typing import Any
 
 import ipywidgets as w
 
-from fscil_lab.analysis.cam import VARIANTS, Explainers
-from fscil_lab.analysis.cka import LayerCKA
+from fscil_lab.analysis.cam import VARIANTS, Explainers, explainers
+from fscil_lab.analysis.cka import LayerCKA, layer_cka
 from fscil_lab.analysis.geometry import class_test_rows
 from fscil_lab.analysis.prior import MOST_SHOTS, PrototypeErrors
 from fscil_lab.analysis.tsne import neighbourhoods
-from fscil_lab.data.benchmark import Benchmark
+from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.evaluation.compare import Results, named_results
 from fscil_lab.plots.cam import MapsView, compared_maps
 from fscil_lab.plots.cka import CkaView
 from fscil_lab.plots.confusion import ConfusionView
 from fscil_lab.plots.prior import PriorView, RealPriorView
 from fscil_lab.plots.tsne import TsneView
 from fscil_lab.plots.view import View
-from fscil_lab.runs.evaluate import Source, Sources, features_of, named_features
+from fscil_lab.runs.evaluate import Results, named_results
+from fscil_lab.runs.models import Source, Sources, features_of, named_features
 from fscil_lab.widgets.panel import Panel, dropdown, slider
 
 
@@ -38,7 +38,7 @@ def class_options(classes: Sequence[str], base: int) -> list[tuple[str, int]]:
 
 
 def prior_playground() -> Panel:
-    """Eqs 5-7 on a simulated class."""
+    """A panel that shows MoTiC's Eqs 5-7 on a simulated class: a prior improves a prototype."""
     view = PriorView()
     return Panel(
         showing(view, view.show),
@@ -49,8 +49,8 @@ def prior_playground() -> Panel:
     )
 
 
-def real_prior(model: Source = "cifar100/motic", benchmark: Benchmark | None = None) -> Panel:
-    """Eqs 5-7 on an encoder's features of new classes."""
+def real_prior(model: Source = "cifar100/motic", benchmark: BenchmarkLike | None = None) -> Panel:
+    """A panel that shows MoTiC's Eqs 5-7 on a `model`'s real features of its new classes."""
     features = features_of(model, benchmark)
     view, most = (
         RealPriorView(PrototypeErrors(features)),
@@ -63,7 +63,7 @@ def real_prior(model: Source = "cifar100/motic", benchmark: Benchmark | None = N
 
 
 def confusions(results: Results) -> Panel:
-    """Who is taken for whom, under each of several results on one benchmark."""
+    """A panel of which class is taken for which, in each of some `results` or runs."""
     named = dict(named_results(results))
     first = next(iter(named.values()))
     if any(result.classes != first.classes for result in named.values()):
@@ -78,8 +78,16 @@ def confusions(results: Results) -> Panel:
     )
 
 
-def cam(models: Explainers) -> Panel:
-    """Choose a test image, the class to look for, the layer and the variant."""
+def cam(models: Sources | Explainers, benchmark: BenchmarkLike | None = None) -> Panel:
+    """A panel of class activation maps: choose a test image, a class, the layer and the variant.
+
+    Args:
+        models: one or several, each as for `fscil_lab.evaluate`, or a sweep. A mapping names them.
+        benchmark: where the images come from. A run has its own; CIFAR-100's recordings do not.
+    """
+    models = explainers(models, benchmark)
+    # Networks that name no layer alike are each shown at their last.
+    layers = [(name, name) for name in models.layers] or [("the last", "")]
     benchmark, view = models.benchmark, MapsView(1 + len(models.of), models.caption)
     options, first = (
         class_options(benchmark.classes, benchmark.protocol.base),
@@ -101,15 +109,21 @@ def cam(models: Explainers) -> Panel:
         label=label,
         image=image,
         target=dropdown("look for", [("its own class", -1), *options]),
-        layer=dropdown("layer", models.layers, value=models.layers[-1]),
+        layer=dropdown("layer", layers, value=layers[-1][1]),
         variant=dropdown("variant", VARIANTS),
     )
 
 
 def tsne(
-    models: Sources, new_class: str | None = None, benchmark: Benchmark | None = None
+    models: Sources, new_class: str | None = None, benchmark: BenchmarkLike | None = None
 ) -> Panel:
-    """Choose any new class; its nearest base classes are found. A first look takes seconds."""
+    """A panel with a t-SNE of any new class among its nearest base classes. A first takes seconds.
+
+    Args:
+        models: one or several, each as for `fscil_lab.evaluate`, or a sweep. A mapping names them.
+        new_class: the name of the one to start with.
+        benchmark: a run or a recording has its own.
+    """
     opened = {name: features for name, (_, features) in named_features(models, benchmark).items()}
     split = next(iter(opened.values())).benchmark
     new = split.classes[split.protocol.base :]
@@ -121,7 +135,14 @@ def tsne(
     )
 
 
-def cka(matrices: LayerCKA) -> Panel:
+def cka(matrices: Sources | LayerCKA, benchmark: BenchmarkLike | None = None) -> Panel:
+    """A panel of CKA between the blocks of any two models.
+
+    Args:
+        matrices: models as for `analysis.layer_cka`, or what that returns.
+        benchmark: where the images come from. A run has its own.
+    """
+    matrices = layer_cka(matrices, benchmark)
     models = list(matrices.layers)
     if len({len(layers) for layers in matrices.layers.values()}) > 1:
         raise FscilError("The panel needs models of one depth. Use plots.cka_figure for these.")

@@ -8,5 +8,6 @@ from IPython.display import Markdown
 
 
 def source(*functions: Any) -> Markdown:
+    """Show the code of some `functions` or classes as a highlighted block."""
     code = "\n\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
     return Markdown(f"```python\n{code}```")

@@ -6,41 +6,43 @@ from typing import Any
 
 import ipywidgets as w
 
-from fscil_lab.data.benchmark import Benchmark
-from fscil_lab.errors import FscilError
+from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.evaluation.result import Result
 from fscil_lab.evaluation.sessions import run_sessions
-from fscil_lab.heads import as_head
+from fscil_lab.heads import HeadLike, as_head
 from fscil_lab.plots.sessions import SessionView
-from fscil_lab.runs.evaluate import HeadLike, Sources, learner_for, named_features
+from fscil_lab.runs.evaluate import learner_for
+from fscil_lab.runs.models import Sources, named_features, shared_benchmark
 from fscil_lab.widgets.panel import Panel, dropdown, row, slider
 
 MOST_SHOTS, DRAWS = 20, 50
 
 
 class Stepper(Panel):
-    """`models` are runs, recordings or encoders of one benchmark; a mapping names them.
+    """A panel that steps through the sessions, and changes the model, the head or the shots.
 
-    Draw 0 is the benchmark's own shots. `heads` are offered beside each run's own.
+    Args:
+        models: one or several, each as for `fscil_lab.evaluate`, or a sweep. A mapping names them.
+        benchmark: a run or a recording has its own.
+        heads: those to offer. None stands for each model's own.
+        session: where to start. Draw 0 is the benchmark's own shots.
     """
 
     def __init__(
         self,
         models: Sources,
-        benchmark: Benchmark | None = None,
-        heads: Sequence[HeadLike] = (None,),
+        benchmark: BenchmarkLike | None = None,
+        heads: Sequence[HeadLike | None] = (None,),
         session: int = 1,
     ) -> None:
         opened = named_features(models, benchmark)
+        protocol = shared_benchmark(features for _, features in opened.values()).protocol
         self.learners = {}
         for name, (source, features) in opened.items():
             features[features.benchmark.pool]  # encoded now, so that no control waits for it
             for index, head in enumerate(heads):
                 self.learners[name, index] = learner_for(source, features, head), features
         splits = [features.benchmark for _, features in opened.values()]
-        if len({(split.classes, split.protocol) for split in splits}) > 1:
-            raise FscilError("A stepper's models must share their classes and protocol.")
-        protocol = splits[0].protocol
         self.result_of = lru_cache(maxsize=64)(self._evaluate)
         self.view = SessionView(self.result_of(next(iter(opened)), 0, protocol.shots, 0))
 

@@ -8,8 +8,8 @@ import ipywidgets as w
 from fscil_lab.analysis.cam import Explainer
 from fscil_lab.classifier import Classifier
 from fscil_lab.classifier.photos import Photo, Photos, as_tensor, gather
-from fscil_lab.data.walk import SUFFIXES
 from fscil_lab.errors import FscilError
+from fscil_lab.images.walk import SUFFIXES
 from fscil_lab.paths import PathLike
 from fscil_lab.plots.cam import MapsView, explained_photo
 from fscil_lab.widgets.panel import DRAWING, Picture, dropdown, row
@@ -38,7 +38,13 @@ def uploaded(control: w.FileUpload) -> list[Photo]:
 
 
 class Teach(Picture):
-    """A panel over a `Classifier`, which it changes in place."""
+    """A panel to teach a `Classifier` your photos, try it on others, and correct it.
+
+    Args:
+        model: the classifier, which is changed in place.
+        trying: photos or a folder to start with.
+        path: where Save writes the model.
+    """
 
     def __init__(
         self, model: Classifier, trying: Photos | None = None, path: PathLike = "my classes.fscil"
@@ -147,8 +153,8 @@ class Teach(Picture):
             raise FscilError(answers.unreadable[0])
         if self._explainer is None:
             self._explainer = Explainer(model.encoder, model.prototypes(), list(model.classes))
-        (self.answer,), framing = answers, model.encoder.framing
-        crop = as_tensor(photo.open(framing.decoded_side), framing)
+        (self.answer,), transform = answers, model.encoder.transform
+        crop = as_tensor(photo.open(transform.decoded_side), transform)
         with DRAWING:
             self.view.show(*explained_photo(self._explainer, crop, self.answer))
             self.image.value = self.view.png()

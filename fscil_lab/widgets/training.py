@@ -8,19 +8,19 @@ from typing import Any, ClassVar
 
 import ipywidgets as w
 
-from fscil_lab.analysis import sweeps
-from fscil_lab.data.benchmark import Benchmark
-from fscil_lab.methods import Method
+from fscil_lab.datasets.registry import BenchmarkLike, as_benchmark
+from fscil_lab.methods import MethodLike
 from fscil_lab.plots.losses import loss_figure
+from fscil_lab.runs import sweeps
 from fscil_lab.runs import train as training
-from fscil_lab.training.control import Stopped, Watcher
+from fscil_lab.training.callbacks import Callback, Stopped
 from fscil_lab.training.log import Log
 from fscil_lab.widgets.panel import DRAWING, Picture, row
 
 DRAWING_SHARE = 0.08  # of the training time that redrawing the curves may take
 
 
-class _PanelWatcher(Watcher):
+class _PanelCallback(Callback):
     def __init__(self, panel: "TrainingPanel") -> None:
         super().__init__()
         self.panel, self.draw_at = panel, 0.0
@@ -42,7 +42,7 @@ class _PanelWatcher(Watcher):
 
 
 class TrainingPanel(Picture):
-    """Runs `job(watcher)` in a thread, since a busy kernel might not hear the Stop button.
+    """Runs `job(callback)` in a thread, since a busy kernel might not hear the Stop button.
 
     `await panel` in the next cell gives its value or its error, so Run All keeps its order. From
     ipykernel 7.4 on, clicks are still heard while a cell awaits; before that, interrupt the kernel.
@@ -50,7 +50,7 @@ class TrainingPanel(Picture):
 
     _latest: ClassVar["TrainingPanel | None"] = None
 
-    def __init__(self, job: Callable[[Watcher], Any], caption: str) -> None:
+    def __init__(self, job: Callable[[Callback], Any], caption: str) -> None:
         self.job, self.caption = job, caption
         self.bar = w.FloatProgress(max=1.0)
         self.heading = w.Label()
@@ -70,7 +70,7 @@ class TrainingPanel(Picture):
             other.stop()
             other._ended.wait()
         TrainingPanel._latest = self
-        self._watcher, self._ended = _PanelWatcher(self), threading.Event()
+        self._callback, self._ended = _PanelCallback(self), threading.Event()
         self._value: Any = None
         self._error: BaseException | None = None
         self.button.description = "Stop"
@@ -78,11 +78,11 @@ class TrainingPanel(Picture):
         threading.Thread(target=self._work, daemon=True).start()
 
     def stop(self) -> None:
-        self._watcher.stop.set()
+        self._callback.stop.set()
 
     def _work(self) -> None:
         try:
-            self._value = self.job(self._watcher)
+            self._value = self.job(self._callback)
         except Stopped as stopped:
             self._error = stopped
             self.say("Stopped, and saved. Resume goes on from here.")
@@ -118,17 +118,21 @@ class TrainingPanel(Picture):
 
 
 def train(
-    benchmark: Benchmark,
-    method: Method | str | Sequence[Method | str],
+    benchmark: BenchmarkLike,
+    method: MethodLike | Sequence[MethodLike],
     preset: str = "quick",
     seed: int = 0,
     **options: Any,
 ) -> TrainingPanel:
-    """`fscil_lab.train` in a panel. Given a list of methods, its value is the list of runs."""
+    """`fscil_lab.train`, with the same arguments, in a panel with loss curves and a Stop button.
 
-    def job(watcher: Watcher) -> Any:
+    `await panel` in the next cell gives the run; for a list of methods, the list of runs.
+    """
+    benchmark = as_benchmark(benchmark)
+
+    def job(callback: Callback) -> Any:
         def one(chosen: Any) -> Any:
-            return training.train(benchmark, chosen, preset, seed, progress=watcher, **options)
+            return training.train(benchmark, chosen, preset, seed, progress=callback, **options)
 
         return [one(each) for each in method] if isinstance(method, list | tuple) else one(method)
 
@@ -136,11 +140,12 @@ def train(
 
 
 def sweep(
-    benchmark: Benchmark, method: Any, grid: Any = None, preset: str = "quick", **options: Any
+    benchmark: BenchmarkLike, method: Any, grid: Any = None, preset: str = "quick", **options: Any
 ) -> TrainingPanel:
-    """`fscil_lab.sweep` in a panel."""
+    """`fscil_lab.sweep`, with the same arguments, in a panel. `await panel` gives the sweep."""
+    benchmark = as_benchmark(benchmark)
 
-    def job(watcher: Watcher) -> Any:
-        return sweeps.sweep(benchmark, method, grid, preset, progress=watcher, **options)
+    def job(callback: Callback) -> Any:
+        return sweeps.sweep(benchmark, method, grid, preset, progress=callback, **options)
 
     return TrainingPanel(job, f"A sweep on {benchmark.title}, {preset} preset.")

@@ -101,7 +101,7 @@ def models():
 def test_cam_is_the_prototype_on_the_last_feature_map(leaves, models, mode, label):
     encoder, outputs = fl.encoder_of("leaves/motic").requires_grad_(False).train(), []
     with mode():
-        images = leaves.images.read(leaves.test[:2], encoder.framing)
+        images = leaves.images.read(leaves.test[:2], encoder.transform)
         maps = analysis.Explainer(encoder, models.of["MoTiC"].means.clone(), leaves.classes).maps(
             images, [label] * 2
         )

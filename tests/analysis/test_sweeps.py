@@ -10,7 +10,7 @@ import torch
 from helpers import cli
 
 import fscil_lab as fl
-from fscil_lab.analysis.sweep_result import Sweep
+from fscil_lab.runs.sweep_result import Sweep
 
 LOSS = """
 import fscil_lab as fl

@@ -86,7 +86,7 @@ def test_ranpac_is_ridge_regression_on_calibrated_samples():
     head = fl.RanPAC(width=40)
     prepared = head.prepare(base)
     drawn = [head.pseudo_features(base, shots[i, :, 0], 4 + i) for i in range(2)]
-    x, y = torch.cat([base.features[:, 0], *drawn]), np.append(base.labels, np.repeat([4, 5], 20))
+    x, y = torch.cat([base.features[:, 0], *drawn]), np.append(base.labels, np.repeat([4, 5], 800))
     lift = prepared.ridge.lift
     model = Ridge(prepared.ridge.penalty, fit_intercept=False).fit(lift(x), np.eye(6)[y])
     head.scores(prepared, shots.flip(0)[:1], queries)  # an earlier draw must leave no trace

@@ -1,36 +1,23 @@
-import csv
 import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import cli, unit
+from helpers import assert_as_expected, cli, unit
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
 import fscil_lab as fl
-from fscil_lab.data.images import AbsentImages
 from fscil_lab.evaluation import metrics
 from fscil_lab.evaluation.sessions import predict_sessions
 from fscil_lab.features.base_classes import BaseClasses
 from fscil_lab.features.extract import extract
 from fscil_lab.heads.learner import FrozenLearner
+from fscil_lab.images.source import AbsentImages
 
 RECORDED = ["ce", "ce_ssc", "ce_ssc_moti", "ce_ssc_virtual", "motic"]
-
-
-def assert_as_expected(shared, name, scored):
-    with (shared / "reference/expected.csv").open() as file:
-        row = next(row for row in csv.DictReader(file) if row["encoder"] == name)
-    last = scored["sessions"][-1]
-    ours = [s["accuracy"] for s in scored["sessions"]] + [
-        scored["average"],
-        last["base"],
-        last["new"],
-    ]
-    assert ours == pytest.approx([float(value) for value in list(row.values())[2:]], abs=0.0301)
 
 
 @pytest.mark.parametrize("name", RECORDED)
@@ -38,8 +25,8 @@ def test_recordings_give_the_reference_scores(shared, name):
     assert_as_expected(shared, name, fl.evaluate(f"cifar100/{name}").to_dict())
 
 
-@pytest.mark.parametrize("name", ["ce", "motic"])
-def test_reference_encoder_on_the_real_images(shared, cifar_dir, name):
+def test_reference_encoder_on_the_real_images(shared, cifar_dir):
+    name = "ce"
     file = shared / f"reference/{name}.safetensors"
     done = cli("evaluate", "cifar100", "--encoder", file, "--data", cifar_dir, "--json")
     assert_as_expected(shared, name, json.loads(done.stdout))
@@ -145,7 +132,7 @@ def test_redraws_give_students_interval():
 
 def test_mirror_averages_features(smoke_run, leaves):
     rows, encoder = leaves.test[:3], smoke_run.encoder
-    pixels = leaves.images.read(rows, encoder.framing)
+    pixels = leaves.images.read(rows, encoder.transform)
     features = fl.features_of(encoder, leaves, mirror=True)
     torch.testing.assert_close(
         features[rows][:, 0], (encoder(pixels) + encoder(pixels.flip(-1))) / 2

@@ -60,7 +60,9 @@ def test_clothing_with_dinov2_in_two_steps(shared, tmp_path):
 
 def test_prediction_is_the_nearest_mean(model, photos):
     def feature(image):
-        pixels = torch.tensor([*model.encoder.framing.picture(image).tobytes()], dtype=torch.uint8)
+        pixels = torch.tensor(
+            [*model.encoder.transform.picture(image).tobytes()], dtype=torch.uint8
+        )
         return embed(model.encoder, pixels.view(1, 32, 32, 3).permute(0, 3, 1, 2))[0]
 
     (answer,) = model.predict(picture(2, 77), top=9)

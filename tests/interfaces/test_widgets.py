@@ -14,7 +14,7 @@ from PIL import Image
 import fscil_lab as fl
 from fscil_lab import analysis, widgets
 from fscil_lab.training import loop
-from fscil_lab.training.control import Stopped
+from fscil_lab.training.callbacks import Stopped
 from fscil_lab.widgets.panel import Panel, slider
 
 PANELS = {

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 import fscil_lab as fl
 from fscil_lab.methods import motic_losses
+from fscil_lab.methods.building import build_encoder, build_network
 from fscil_lab.methods.momentum import KeyQueue, QueueBatch
 from fscil_lab.methods.parts import CosineClassifier, virtual_labels
-from fscil_lab.training.recipe import Network
+from fscil_lab.training.network import Network
 
 
 def cos(a, b):
@@ -121,8 +122,10 @@ def test_virtual_labels_do_not_wrap():
 
 @pytest.mark.parametrize("rotations", [2, 4])
 def test_one_step_follows_the_released_order(leaves, rotations):
-    method = fl.MoTiC(rotations=rotations, queue_size=50, key_momentum=0.9, backbone="resnet8")
-    network = method.build(method.build_encoder(), 20, None)
+    method = fl.MoTiC(
+        rotations=rotations, views=3, queue_size=50, key_momentum=0.9, backbone="resnet8"
+    )
+    network = build_network(method, 20)
     images = torch.from_numpy(leaves.images.squares(leaves.base[:3], 32)[0]).permute(0, 3, 1, 2)
     views = method.draw_views(images, np.ones(3), np.random.default_rng(0))
     assert not torch.equal(views[:, 0], views[:, 1])
@@ -165,9 +168,17 @@ def test_published_settings_and_schedule():
     cifar, mini, cub = (
         fl.MoTiC().resolve("paper", d) for d in ("cifar100", "miniimagenet", "cub200")
     )
-    assert sum(p.numel() for p in cifar.build_encoder().parameters()) == 271_824
+    assert sum(p.numel() for p in build_encoder(cifar).parameters()) == 271_824
     facts = [
-        (m.epochs, m.batch_size, m.lambda_ssc, m.lambda_moti, m.temperature, m.queue_size, m.turns)
+        (
+            m.epochs,
+            m.batch_size,
+            m.lambda_ssc,
+            m.lambda_moti,
+            m.temperature,
+            m.queue_size,
+            m.rotations,
+        )
         for m in (cifar, mini, cub)
     ]
     assert facts == [
@@ -177,7 +188,7 @@ def test_published_settings_and_schedule():
     ]
     for e in range(200):
         literal = (e + 1) / 10 if e < 10 else (1 + math.cos(math.pi * (e - 10) / 190)) / 2
-        assert cifar.rate(e, 0.7) == pytest.approx(literal)
+        assert cifar.lr_multiplier(e, 0.7) == pytest.approx(literal)
 
 
 def test_given_settings_win_over_the_preset_even_at_their_default():

@@ -10,16 +10,17 @@ import torch.nn.functional as F
 from helpers import StopAt, cli, same_weights, unit
 
 import fscil_lab as fl
-from fscil_lab.data.augment import cutout
 from fscil_lab.features.base_classes import BaseClasses
+from fscil_lab.images.augment import cutout
+from fscil_lab.images.transform import TestTransform
 from fscil_lab.methods import METHODS, cec, fact, pass_, savc, sppr
+from fscil_lab.methods.building import build_network
 from fscil_lab.methods.momentum import KeyQueue, QueueBatch
 from fscil_lab.methods.parts import CosineClassifier
+from fscil_lab.runs.evaluate import learner_for
 from fscil_lab.training import loop
-from fscil_lab.training.control import Stopped
-from fscil_lab.training.recipe import Batch, Network
-from fscil_lab.training.runtime import Runtime
-from fscil_lab.training.trainer import Trainer
+from fscil_lab.training.callbacks import Stopped
+from fscil_lab.training.network import Batch, Network
 
 EPOCH = torch.tensor(0)
 
@@ -33,7 +34,7 @@ def ce(logits, target, without=None):
 
 
 def learner_of(run):
-    return run.method.learner(run.network(), fl.features_of(run), Trainer(Runtime.pick("cpu"), 0))
+    return learner_for(run, fl.features_of(run), None)
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -90,7 +91,7 @@ def test_later_sessions_resume_too(leaves, tmp_path, monkeypatch):
 )
 def test_which_images_a_later_session_trains_on(leaves, monkeypatch, method, old_images):
     learner, used = learner_of(fl.train(leaves, method, "smoke", progress=False)), []
-    monkeypatch.setattr(learner, "fit", lambda recipe, rows: used.extend(rows))
+    monkeypatch.setattr(learner, "fit", lambda method, rows: used.extend(rows))
     learner.learn(leaves.shots[:5])
     assert sum(leaves.labels[used] < 20) == old_images
     assert {row for row in used if leaves.labels[row] >= 20} == set(leaves.shots[:5].ravel())
@@ -135,6 +136,37 @@ def test_savc_contrast_uses_the_labels():
             ]
             literal += np.mean(terms) / 3
         assert ours[view].item() == pytest.approx(literal)
+
+
+def test_savc_classifies_a_plain_view_of_its_own(leaves):
+    method = fl.SAVC(backbone="resnet8", crop="plain", image_size=48).resolve("paper", "leaves")
+    images = leaves.images.read(leaves.base[:4], TestTransform(48, 48))
+    views = method.draw_views(images, np.ones(4), np.random.default_rng(0))
+    assert views.shape == (4, 2 + 4 + 1, 2, 3, 48, 48)
+    for image, plain in zip(images, views[:, -1, 0], strict=True):  # no jitter: at most a flip
+        assert torch.equal(plain, image) or torch.equal(plain, image.flip(-1))
+    network = build_network(method, 20).eval()
+    batch = method.encode(network, views, torch.arange(4), EPOCH)
+    torch.testing.assert_close(batch.features[0], network.encoder(views[:, -1].flatten(0, 1)))
+    assert len(batch.queries) == 1 + 4
+
+
+def test_savc_with_twelve_virtual_images(leaves):
+    method = fl.SAVC(rotations=4, permute_colours=True, classifier_view="separate", epochs=1)
+    run = fl.train(leaves, method, "smoke", progress=False)
+    pixels = leaves.images.read(leaves.test[:1], run.encoder.transform)
+    literal = [
+        run.encoder(pixels[:, order].rot90(quarters, (2, 3)))[0]
+        for order in ([0, 1, 2], [1, 2, 0], [2, 0, 1])
+        for quarters in range(4)
+    ]
+    torch.testing.assert_close(fl.features_of(run.folder)[leaves.test[:1]][0], torch.stack(literal))
+
+
+def test_fact_starts_its_virtual_losses_late(leaves):
+    curves = fl.train(leaves, fl.FACT(virtual_from=0.5), "smoke", progress=False).curves
+    for term in ("reserve", "forecast", "recall"):
+        assert (curves[term] > 0).tolist() == [False] * 5 + [True] * 5
 
 
 def test_fact_losses_and_inference():
@@ -194,11 +226,11 @@ def test_cec_attention_over_prototypes_and_one_query():
 
 
 def test_cec_turns_whole_classes_and_keeps_batchnorm_frozen(leaves):
-    recipe = fl.CEC().resolve("smoke", "leaves").recipe(np.arange(200) % 20)
+    method = fl.CEC().resolve("smoke", "leaves").sized_for(np.arange(200) % 20)
     images = torch.from_numpy(leaves.images.squares(leaves.base[: 15 * 6], 16)[0]).permute(
         0, 3, 1, 2
     )
-    views = recipe.draw_views(images, np.ones(90), np.random.default_rng(0)).unflatten(0, (15, 6))
+    views = method.draw_views(images, np.ones(90), np.random.default_rng(0)).unflatten(0, (15, 6))
     turns = [[k for k in range(4) if torch.equal(c[:, 0].rot90(k, (2, 3)), c[:, 1])] for c in views]
     assert {turn for (turn,) in turns} == {1, 2, 3}
     evolved, plain = (
@@ -211,6 +243,8 @@ def test_cec_turns_whole_classes_and_keeps_batchnorm_frozen(leaves):
 def test_sppr_scores_joined_pairs_and_refines_old_prototypes():
     torch.manual_seed(0)
     relation, features = sppr.Relation(6, 3, 0.5).double().eval(), 3 * unit(2, 6)
+    assert not relation.prototypes.any()
+    relation.prototypes.data = 2 * unit(3, 6, seed=5)
     pairs = [
         torch.cat([F.normalize(f, dim=0), F.normalize(w, dim=0)])
         for f in features
@@ -223,24 +257,27 @@ def test_sppr_scores_joined_pairs_and_refines_old_prototypes():
         unit(2, 5, 1, 6, seed=1),
     )
     before, after = (head.scores(None, shots[:n], features[:, None]) for n in (0, 2))
-    refined = relation.refine(relation.prototypes, relation.prototypes)
-    torch.testing.assert_close(before, relation(features, refined))
-    assert after.shape == (2, 5)
-    assert not torch.allclose(after[:, :3], before)
+    torch.testing.assert_close(before, relation(features, relation.prototypes))
+    # One head of attention without biases, over all five prototypes and the three base ones again.
+    x = torch.cat([relation.prototypes, shots[:, :, 0].mean(1)])
+    context, (wq, wk, wv) = torch.cat([x, x[:3]]), relation.attention.in_proj_weight.chunk(3)
+    weights = ((x @ wq.T) @ (context @ wk.T).T / 6**0.5).softmax(1)
+    refined = x + weights @ (context @ wv.T) @ relation.attention.out_proj.weight.T
+    torch.testing.assert_close(after, relation(features, refined))
 
 
 def test_pass_replays_means_and_holds_features(leaves):
     learner = learner_of(fl.train(leaves, "pass", "smoke", progress=False))
-    base = learner.features.base
+    base = learner.base
     traces = [np.trace(np.cov(base.features[base.labels == c, 0].T)) / 64 for c in range(20)]
-    assert learner.radius == pytest.approx(np.mean(traces) ** 0.5, rel=1e-4)
+    assert pass_.radius(base) == pytest.approx(np.mean(traces) ** 0.5, rel=1e-4)
 
     network, features = learner.network, unit(1, 4, 64).float()
-    network.memory = pass_.Memory(network.encoder, learner.means[7:8], radius=0)
+    network.memory = pass_.Memory(network.encoder, base.means[7], radius=0)
     old = features[0] + 0.5
     terms = fl.PASS().losses(pass_.PASSBatch(features, torch.arange(4), EPOCH, network, old))
     assert terms["drift"].item() == pytest.approx(10 * (4 * 64 * 0.25) ** 0.5)
-    replayed = -(network.classifier(learner.means[7]) / 0.1).log_softmax(0)[0]
+    replayed = -(network.classifier(base.means[7, 0]) / 0.1).log_softmax(0)[0]
     assert terms["prototypes"].item() == pytest.approx(10 * replayed.item(), rel=1e-4)
     assert learner.score(leaves.test[:3]).shape == (3, 20)
 

@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ import fscil_lab as fl
 from fscil_lab.encoders import backbones
 from fscil_lab.methods import simsiam, ssfe
 from fscil_lab.methods.parts import CosineClassifier
-from fscil_lab.training.control import Watcher
-from fscil_lab.training.recipe import Network
+from fscil_lab.runs.stages import untrained_network
+from fscil_lab.training.callbacks import Callback
+from fscil_lab.training.network import Network
 
 
 @given(st.integers(0, 999), st.integers(1, 5))
@@ -73,7 +75,7 @@ def test_with_its_teacher_weighted_out_it_is_the_baseline(leaves):
 
 
 def test_teacher_is_trained_once_for_many_students(leaves):
-    class Stages(Watcher):
+    class Stages(Callback):
         def update(self, log):
             stages.add(log.title)
 
@@ -89,10 +91,7 @@ def test_teacher_is_trained_once_for_many_students(leaves):
 
 def test_teacher_stays_frozen_and_out_of_the_count():
     method = fl.SSFE().resolve("paper", "plantvillage")
-    teacher, _ = method.earlier_stage(0)
-    network = method.build(
-        method.build_encoder(), 23, teacher.build(teacher.build_encoder(), 23, None)
-    )
+    teacher, network = method.first_stage(0).method, untrained_network(method, 23)
     assert not any(module.training for module in network.train().teacher.modules())
     assert sum(p.numel() for p in network.parameters() if p.requires_grad) == 11_176_512 + 23 * 512
     assert (teacher.backbone, teacher.momentum, teacher.milestones) == ("resnet50", 0, (20, 40))
@@ -102,10 +101,10 @@ def test_teacher_stays_frozen_and_out_of_the_count():
     ("dataset", "each", "images"), [("plantvillage", 100, 10), ("cotton", 5, 5)]
 )
 def test_episodes(dataset, each, images):
-    teacher, _ = fl.SSFE().resolve("paper", dataset).earlier_stage(0)
+    teacher = fl.SSFE().resolve("paper", dataset).first_stage(0).method
     labels = np.arange(20 * each) // each
     batches = teacher.batches(labels, np.random.default_rng(0))
-    assert batches.shape == (100, 5 * images)
+    assert np.shape(batches) == (100, 5 * images)
     for batch in batches:
         assert len(set(batch)) == len(batch)
         assert np.unique(labels[batch], return_counts=True)[1].tolist() == [images] * 5
@@ -114,14 +113,18 @@ def test_episodes(dataset, each, images):
 def test_collapse_monitor():
     assert simsiam.spread(unit(2, 500, 64)) == pytest.approx(1, abs=0.02)
     collapsed = simsiam.spread(1 + 1e-3 * unit(2, 500, 64)).item()
-    assert "collapsed" in simsiam.SimSiam().concern({"spread": collapsed})
-    assert simsiam.SimSiam().concern({"spread": 0.9}) is None
+    method = fl.SSFE().resolve("smoke", "leaves")
+    student, teacher = (untrained_network(m, 2) for m in (method, method.first_stage(0).method))
+    with pytest.warns(UserWarning, match="collapsed"):
+        method.take_over(student, teacher, {"spread": collapsed})
+    with warnings.catch_warnings(action="error"):
+        method.take_over(student, teacher, {"spread": 0.9})
 
 
 def test_absent_pretrained_weights_never_become_random(monkeypatch):
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)  # and offline
     with pytest.raises(fl.FscilError, match=r"resnet18\.tv_in1k"):
-        backbones.build_backbone("resnet18", pretrained=True)
+        backbones.build_backbone("resnet18", 224, pretrained=True)
 
 
 @pytest.mark.parametrize("preset", ["quick", "paper", "fast"])

@@ -17,9 +17,8 @@ import torch
 from helpers import COMMAND, StopAt, cli, picture, same_weights
 
 import fscil_lab as fl
-from fscil_lab.runs.train import Plan
-from fscil_lab.training import feed, loop
-from fscil_lab.training.control import Stopped
+from fscil_lab.training import loader, loop
+from fscil_lab.training.callbacks import Stopped
 
 
 def train(benchmark, method="motic", **options):
@@ -60,7 +59,7 @@ def test_resumed_run_ends_with_the_weights_of_an_unbroken_one(
     leaves, tmp_path, every_step, monkeypatch, method
 ):
     monkeypatch.setitem(
-        feed.CHUNK_PIXELS, "cpu", 2 * 32 * 16**2
+        loader.CHUNK_PIXELS, "cpu", 2 * 32 * 16**2
     )  # so that stops fall inside chunks
     whole = train(leaves, method, out=tmp_path / "whole")
     for step in (3, 5, 8):
@@ -107,8 +106,9 @@ def test_ctrl_c_and_kill_from_outside(tmp_path):
     assert same_weights(fl.Run(tmp_path / "broken").encoder, fl.Run(tmp_path / "whole").encoder)
 
 
-def test_resumes_in_another_precision(leaves, interrupted):
-    assert "float16" in train(leaves, out=interrupted, precision="float16").about["hardware"]
+def test_resumes_where_the_device_prefers_another_precision(leaves, interrupted, monkeypatch):
+    monkeypatch.setattr("fscil_lab.training.runtime.training_dtype", lambda device: torch.float16)
+    assert "float16" in train(leaves, out=interrupted).about["hardware"]
 
 
 def test_out_refuses_finished_other_and_foreign(leaves, smoke_run, interrupted, tmp_path_factory):
@@ -199,46 +199,11 @@ def test_no_epochs_leaves_the_encoder_untrained(leaves):
     assert run.curves.empty
 
 
-CELL = """
-import numpy as np
-import torch
-import fscil_lab as fl
-WEIGHT = 0.1
-ACT = torch.relu
-POWER = np.float32(2)
-def penalty(features):
-    return ACT(features).abs().mean() ** POWER
-class Mine(fl.MoTiC):
-    def losses(self, batch):
-        return super().losses(batch) | {"mine": WEIGHT * penalty(batch.features) * 2}
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "same"),
-    [
-        ("WEIGHT = 0.1", "\n# a comment\nWEIGHT = 0.1", True),
-        ("WEIGHT = 0.1", "WEIGHT = 0.2", False),
-        ("WEIGHT = 0.1", "WEIGHT = torch.tensor(0.1)", False),
-        ("ACT = torch.relu", "ACT = torch.tanh", False),
-        ("float32(2)", "float32(3)", False),
-        (".abs()", ".square()", False),
-        (") * 2", ") * 3", False),
-        (") * 2", ") + 2", False),
-    ],
-)
-def test_editing_a_cell_changes_the_runs_identity(leaves, old, new, same):
-    def identity(source):
-        namespace = {"__name__": "a notebook"}
-        exec(source, namespace)
-        return Plan.of(leaves, namespace["Mine"], "smoke", 0).identity
-
-    assert (identity(CELL) == identity(CELL.replace(old, new))) == same
-
-
 def test_same_call_returns_the_stored_run(leaves, smoke_run, monkeypatch):
     monkeypatch.setattr("fscil_lab.training.trainer.fit", None)
-    assert train(leaves).folder == smoke_run.folder
+    again = train(leaves)
+    assert (again.folder, again.reused) == (smoke_run.folder, True)
+    assert repr(again).startswith("Reused run")
 
 
 def test_run_keeps_its_split_when_the_folder_moves_and_grows(photos, tmp_path):

@@ -1,16 +1,20 @@
 """The logic of the CUDA path, as far as a CPU can check it, and the optimisers."""
 
+import numpy as np
 import pytest
 import torch
 from helpers import same_weights, unit
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fscil_lab as fl
 from fscil_lab import devices
-from fscil_lab.encoders.folding import Conv3x3
-from fscil_lab.runs.stages import build_network
+from fscil_lab.encoders.convolution import Conv3x3
+from fscil_lab.encoders.winograd import winograd_conv
+from fscil_lab.runs.stages import untrained_network
 from fscil_lab.training import muon, step
-from fscil_lab.training.feed import Feed
+from fscil_lab.training.loader import Loader
 from fscil_lab.training.loop import fit
 from fscil_lab.training.runtime import Runtime
 
@@ -20,20 +24,23 @@ CAPTURABLE = [
     fl.MoTiC(projector=True),
     fl.Baseline(),
     fl.SSFE(),
+    fl.SAVC(classifier_view="separate"),
 ]
+CHANGING_SHAPES = fl.MoTiC(size_schedule=(0.5, 1), drop_last=False)
 
 
 def prepare(leaves, method):
     method, small = method.resolve("smoke", "leaves"), leaves.subset(4)
-    stage = method.earlier_stage(0)
-    network = build_network(method, small, 0, stage and build_network(stage[0], small, 0, None))
-    return network, Feed(method, small.images, small.base, small.labels[small.base], 0, CPU.device)
+    network = untrained_network(method, small.protocol.base)
+    return network, Loader(
+        method, small.images, small.base, small.labels[small.base], 0, CPU.device
+    )
 
 
-@pytest.mark.parametrize("method", CAPTURABLE, ids=repr)
+@pytest.mark.parametrize("method", [*CAPTURABLE, CHANGING_SHAPES], ids=repr)
 def test_warming_up_a_graph_leaves_no_trace(leaves, monkeypatch, method):
-    eager, feed = prepare(leaves, method)
-    fit(eager, feed, CPU)
+    eager, loader = prepare(leaves, method)
+    fit(eager, loader, CPU)
     captured = []
 
     def capture(work):
@@ -42,8 +49,8 @@ def test_warming_up_a_graph_leaves_no_trace(leaves, monkeypatch, method):
 
     monkeypatch.setattr(step, "capture", capture)
     monkeypatch.setattr(Runtime, "graphs", True)
-    graphed, feed = prepare(leaves, method)
-    fit(graphed, feed, CPU)
+    graphed, loader = prepare(leaves, method)
+    fit(graphed, loader, CPU)
     assert captured
     assert same_weights(graphed, eager)
 
@@ -57,13 +64,13 @@ def test_step_could_be_replayed(leaves, method):
             calls[-1].append((str(func), [a for a in args if isinstance(a, int | float)]))
             return func(*args, **kwargs or {})
 
-    network, feed = prepare(leaves, method)
-    taker, calls = step.Step(feed.recipe, network, CPU, 4), []
+    network, loader = prepare(leaves, method)
+    taker, calls = step.Step(loader.method, network, CPU, 4), []
     addresses = [tensor.data_ptr() for tensor in taker.state().values()]
     for epoch in range(2):
         taker.epoch.fill_(epoch)
-        taker.optimizers.set_rate(1 / (epoch + 1))
-        batch = next(feed.epoch(epoch))
+        taker.optimizers.set_lr(1 / (epoch + 1))
+        batch = next(loader.epoch(epoch))
         calls.append([])
         with Trace():
             taker(*batch)
@@ -121,9 +128,9 @@ def test_half_precision_as_the_card_allows(monkeypatch, major, dtype):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_graphed_step_matches_eager_on_cuda(leaves, compiled):
     def losses(**how):
-        network, feed = prepare(leaves, CAPTURABLE[0])
-        feed.device = torch.device("cuda")
-        return fit(network, feed, Runtime(feed.device, torch.float32, **how)).values
+        network, loader = prepare(leaves, CAPTURABLE[0])
+        loader.device = torch.device("cuda")
+        return fit(network, loader, Runtime(loader.device, torch.float32, **how)).values
 
     assert losses(compile=compiled) == pytest.approx(losses(compile=False, graph=False), abs=0.05)
 
@@ -141,15 +148,15 @@ def test_folded_convolution_is_the_same_convolution(inputs, outputs, fold):
 
 
 def test_sgd_is_nesterov_with_decay_and_two_rates(leaves):
-    network, feed = prepare(leaves, fl.Baseline(optimizer="sgd", lr=0.1, encoder_lr=0.005))
-    taker = step.Step(feed.recipe, network, CPU, 2)
-    taker.optimizers.set_rate(0.5)
+    network, loader = prepare(leaves, fl.Baseline(optimizer="sgd", lr=0.1, encoder_lr=0.005))
+    taker = step.Step(loader.method, network, CPU, 2)
+    taker.optimizers.set_lr(0.5)
     watched = {
         network.classifier.weight: 0.05,
         network.encoder.network.layer2[0].conv1.weight: 0.0025,
     }
     velocity = dict.fromkeys(watched, 0)
-    for batch in feed.epoch(0):
+    for batch in loader.epoch(0):
         before = {p: p.detach().clone() for p in watched}
         taker(*batch)
         for p, rate in watched.items():
@@ -170,3 +177,39 @@ def test_muon_steps_along_the_gradients_singular_vectors():
     inner = u.T @ (scaled - weight.detach()).flatten(1) @ vh.T / 0.1
     torch.testing.assert_close(inner, inner.diag().diag(), atol=1e-4, rtol=0)
     assert 0.6 < inner.diag().min() < inner.diag().max() < 1.25
+
+
+@given(st.integers(1, 8), st.integers(1, 8), st.integers(0, 99))
+def test_winograd_is_the_same_convolution(height, width, seed):
+    x = unit(3, 5, height, width, seed=seed).float().requires_grad_()
+    weight = unit(4, 5, 3, 3, seed=seed + 1).float().requires_grad_()
+    plain, ours = torch.nn.functional.conv2d(x, weight, padding=1), winograd_conv(x, weight)
+    gradients = [torch.autograd.grad(y, [x, weight], plain.detach()) for y in (plain, ours)]
+    for expected, got in [(plain, ours), *zip(*gradients, strict=True)]:
+        assert (got - expected).norm() < 3e-4 * expected.norm()
+
+
+def test_winograd_serves_training_and_never_evaluation():
+    layer, x = Conv3x3(64, 64), unit(32, 64, 8, 8).float()
+    plain = torch.nn.functional.conv2d(x, layer.weight, padding=1)
+    assert torch.equal(layer(x), winograd_conv(x, layer.weight))
+    assert torch.equal(layer.eval()(x), plain)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "sizes"), [(6, [8, 8, 12, 12, 16, 16]), (4, [8, 12, 16, 16]), (1, [16])]
+)
+def test_images_grow_by_their_schedule(leaves, epochs, sizes):
+    _, loader = prepare(leaves, fl.Baseline(epochs=epochs, size_schedule="0.5,0.75,1"))
+    assert [next(loader.epoch(epoch))[0].shape[-1] for epoch in range(epochs)] == sizes
+
+
+@pytest.mark.parametrize(
+    ("images", "drop_last", "sizes"),
+    [(10, True, [4, 4]), (10, False, [4, 4, 2]), (9, False, [4, 4]), (3, True, [3])],
+)
+def test_last_batch(images, drop_last, sizes):
+    method = fl.Baseline(batch_size=4, drop_last=drop_last)
+    batches = method.batches(np.zeros(images), np.random.default_rng(0))
+    assert list(map(len, batches)) == sizes
+    assert len(np.unique(np.concatenate(batches))) == sum(sizes)

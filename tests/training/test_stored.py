@@ -4,8 +4,8 @@ import pytest
 from helpers import ROOT, picture
 
 import fscil_lab as fl
-from fscil_lab.analysis.sweep_result import Sweep
 from fscil_lab.features.recordings import names
+from fscil_lab.runs.sweep_result import Sweep
 
 VERSION_1 = ROOT / "tests/stored/1"
 
@@ -13,6 +13,8 @@ VERSION_1 = ROOT / "tests/stored/1"
 def test_run():
     run = fl.Run(VERSION_1 / "run")
     assert (run.settings["epochs"], list(run.curves)) == (2, ["ce"])
+    assert (run.method.logit_scale, run.settings["auto_augment_probability"]) == (16, 0.5)
+    assert (run.settings["head"], run.result.setup.seed) == ("own", 0)
     assert run.result.confusion().sum() == 40
     # Another processor may round one image to another class.
     again = fl.evaluate(run)

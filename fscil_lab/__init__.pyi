@@ -1,0 +1,103 @@
+# lazy_loader reads the exports from here, and so do editors and type checkers.
+from . import analysis, papers, plots, widgets
+from .classifier import Classifier
+from .datasets.benchmark import Benchmark
+from .datasets.protocol import Protocol
+from .datasets.registry import available, benchmark
+from .encoders import Encoder
+from .errors import FscilError
+from .evaluation.result import Result
+from .features.base_classes import BaseClasses
+from .features.features import Features
+from .features.file import FeatureFile
+from .features.recordings import Recording, recording
+from .heads import NCM, TEEN, Bayes, FeCAM, Head, RanPAC
+from .lessons import check, demo_photos, lesson, output
+from .methods import (
+    CEC,
+    CLOSER,
+    FACT,
+    PASS,
+    SAVC,
+    SPPR,
+    SSFE,
+    Baseline,
+    FineTune,
+    Joint,
+    Method,
+    MoTiC,
+)
+from .methods.interfaces import Episodic, Incremental, OwnHead, Stage, TwoStage
+from .methods.later_sessions import LaterSession
+from .methods.presets import Preset
+from .runs.evaluate import compare, evaluate
+from .runs.models import encoder_of, features_of
+from .runs.run import Run
+from .runs.sweep_result import Sweep
+from .runs.sweeps import sweep
+from .runs.train import train
+from .training.callbacks import Callback
+from .training.network import Batch, Network, training_only
+
+__version__: str
+
+__all__ = [
+    "CEC",
+    "CLOSER",
+    "FACT",
+    "NCM",
+    "PASS",
+    "SAVC",
+    "SPPR",
+    "SSFE",
+    "TEEN",
+    "BaseClasses",
+    "Baseline",
+    "Batch",
+    "Bayes",
+    "Benchmark",
+    "Callback",
+    "Classifier",
+    "Encoder",
+    "Episodic",
+    "FeCAM",
+    "FeatureFile",
+    "Features",
+    "FineTune",
+    "FscilError",
+    "Head",
+    "Incremental",
+    "Joint",
+    "LaterSession",
+    "Method",
+    "MoTiC",
+    "Network",
+    "OwnHead",
+    "Preset",
+    "Protocol",
+    "RanPAC",
+    "Recording",
+    "Result",
+    "Run",
+    "Stage",
+    "Sweep",
+    "TwoStage",
+    "analysis",
+    "available",
+    "benchmark",
+    "check",
+    "compare",
+    "demo_photos",
+    "encoder_of",
+    "evaluate",
+    "features_of",
+    "lesson",
+    "output",
+    "papers",
+    "plots",
+    "recording",
+    "sweep",
+    "train",
+    "training_only",
+    "widgets",
+]

@@ -1,1 +1,0 @@
-"""Benchmarks, the protocol, image files and augmentation."""

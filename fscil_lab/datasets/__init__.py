@@ -1,0 +1,1 @@
+"""Data sets: benchmarks and their protocols, splits and lists, and folder layouts."""

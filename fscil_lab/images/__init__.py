@@ -1,0 +1,1 @@
+"""Pictures: decoding, the image cache, test transforms and batched augmentation."""

@@ -1,0 +1,103 @@
+"""How each recording in `data/` is made, most valuable first."""
+
+from dataclasses import dataclass
+
+from fscil_lab.datasets import registry
+from fscil_lab.datasets.benchmark import Benchmark
+from fscil_lab.methods import CEC, CLOSER, FACT, PASS, SAVC, SPPR, SSFE, Baseline, Method, MoTiC
+from fscil_lab.methods.presets import Settings
+from fscil_lab.paths import PathLike
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: Method
+    preset: str
+    weights: bool = False
+    """Ship its encoder too. A run that only fills a table's row needs its result alone."""
+    ablation: bool = False
+    """It belongs to the table of an ablation alone."""
+    base: int | None = None
+    seeds: int = 1
+    """Of a sweep."""
+
+
+ABLATION = {
+    "ce": MoTiC(ssc=False, moti=False, virtual=False),
+    "ce_ssc": MoTiC(moti=False, virtual=False),
+    "ce_ssc_moti": MoTiC(virtual=False),
+    "ce_ssc_virtual": MoTiC(moti=False),
+    "motic": MoTiC(),
+}
+LAMBDAS = (0, 0.5, 1, 1.5, 2.5, 4)
+
+# SSFE-Net's tables: its own networks and optimiser, on as many pixels and epochs as a CPU allows.
+SMALLER: Settings = {"image_size": 64, "stored_size": 128, "epochs": 40}
+HALF: Settings = SMALLER | {"epochs": 20}  # for those that see each image in several rotations
+STUDENT = SSFE(**SMALLER, teacher_epochs=10)
+EVOLVED = CEC(**SMALLER, meta_epochs=4)
+TEACHERS: dict[str, Settings] = {
+    "no_teacher": {"teacher": "none"},
+    "resnet50_no_kd": {"kd": False},
+    "resnet34": {"teacher": "resnet34"},
+    "resnet34_no_kd": {"teacher": "resnet34", "kd": False},
+    "resnet50_one_shot": {"teacher_shots": 1},
+    "resnet101": {"teacher": "resnet101"},
+    "resnet101_no_kd": {"teacher": "resnet101", "kd": False},
+}
+
+# MoTiC's tables: its ResNet-20 under `fast`'s optimiser, with class means. Epochs are set so that
+# each method passes about as many images through the network as MoTiC's 20 do.
+EQUAL_COST: Settings = {"backbone": "resnet20", "head": "ncm", "mirror": False, "muon_lr": 0.04}
+OWN_HEAD: Settings = EQUAL_COST | {"head": "own"}
+RIVALS = {
+    "baseline": Baseline(**EQUAL_COST, epochs=53),
+    "cec": CEC(**OWN_HEAD, epochs=40, meta_epochs=10),
+    "fact": FACT(**OWN_HEAD, epochs=42),
+    "savc": SAVC(**EQUAL_COST, epochs=16),
+    "closer": CLOSER(**EQUAL_COST, epochs=27),
+}
+SHORT_MOTIC = MoTiC(**EQUAL_COST, epochs=20)
+
+RECIPES: dict[str, Recipe] = {
+    **{
+        f"cifar100/{name}": Recipe(method, "paper", True, ablation=name not in ("ce", "motic"))
+        for name, method in ABLATION.items()
+    },
+    **{f"leaves/{name}": Recipe(method, "quick", True) for name, method in ABLATION.items()},
+    "leaves/ssfe": Recipe(SSFE(), "quick", True),
+    "leaves/ssfe_no_teacher": Recipe(SSFE(teacher="none"), "quick", True),
+    "leaves/lambda_moti": Recipe(MoTiC(), "quick", seeds=3),
+    "cifar100/lambda_moti": Recipe(MoTiC(train_images=0, epochs=4), "quick"),
+    "cifar100/fast": Recipe(MoTiC(), "fast", True),
+    "plantvillage/motic": Recipe(MoTiC(), "fast", True),
+    "plantvillage/ssfe": Recipe(SSFE(), "fast", True),
+    "plantvillage/table3_baseline": Recipe(Baseline(**SMALLER), "paper"),
+    "plantvillage/table3_cec": Recipe(EVOLVED, "paper"),
+    "plantvillage/table3_ssfe": Recipe(STUDENT, "paper"),
+    "plantvillage/table3_sppr": Recipe(SPPR(**SMALLER), "paper"),
+    "plantvillage/table3_pass": Recipe(PASS(**HALF, session_epochs=20), "paper"),
+    "plantvillage/table3_motic": Recipe(MoTiC(**HALF, form="paper"), "paper"),
+    "plantvillage/table9_cec": Recipe(EVOLVED, "paper", base=20),
+    "plantvillage/table9_ssfe": Recipe(STUDENT, "paper", base=20),
+    **{
+        f"plantvillage/table6_{name}": Recipe(STUDENT.replace(**changes), "paper", ablation=True)
+        for name, changes in TEACHERS.items()
+    },
+    "cifar100/lambda_moti_resnet20": Recipe(SHORT_MOTIC, "fast"),
+    "plantvillage/lambda_moti": Recipe(MoTiC(), "quick", seeds=3),
+    "cifar100/table3_motic": Recipe(SHORT_MOTIC, "fast"),
+    **{f"cifar100/table3_{name}": Recipe(method, "fast") for name, method in RIVALS.items()},
+}
+
+
+def is_sweep(name: str) -> bool:
+    return name.partition("/")[2].startswith("lambda_moti")
+
+
+def open_benchmark(
+    dataset: str, base: int | None, data: PathLike | None, lists: PathLike | None
+) -> Benchmark:
+    """Only PlantVillage has no split of its own, so `lists` are for it alone."""
+    lists = lists if dataset == "plantvillage" else None
+    return registry.benchmark(registry.NAMED + dataset, data=data, base=base, lists=lists)

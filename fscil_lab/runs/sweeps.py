@@ -1,0 +1,136 @@
+"""Sweeps: one run for each method, each point of a grid, and each seed."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fscil_lab import storage
+from fscil_lab.config import readable
+from fscil_lab.datasets.registry import BenchmarkLike, as_benchmark
+from fscil_lab.errors import FscilError
+from fscil_lab.features.cosines import pair_cosines
+from fscil_lab.features.features import Features
+from fscil_lab.methods import Method, MethodLike, as_method
+from fscil_lab.paths import PathLike, cache_folder
+from fscil_lab.runs.many import Failure, carry_out_all
+from fscil_lab.runs.plan import Plan
+from fscil_lab.runs.run import Run
+from fscil_lab.runs.sweep_result import Record, Sweep
+from fscil_lab.training.callbacks import Callback, as_callback
+
+MOST_RUNS = 10_000
+
+
+def sweep(
+    benchmark: BenchmarkLike,
+    method: MethodLike | Sequence[MethodLike],
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    preset: str = "quick",
+    seeds: int = 1,
+    *,
+    out: PathLike | None = None,
+    validate: bool = True,
+    scheduler: str | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    force: bool = False,
+    progress: bool | Callback = True,
+) -> Sweep:
+    """Train every method at every point of a grid, with several seeds.
+
+    Every run's code is copied before the first one starts. Finished runs are reused, and one that
+    fails is listed and does not stop the rest.
+
+    Args:
+        benchmark: a benchmark, its name, or a folder of class folders.
+        method: one or several, each as for `train`.
+        grid: for each setting to vary, its values. Networks and heads are settings too.
+        preset: as for `train`, and so are `device`, `precision`, `force` and `progress`.
+        seeds: the runs at each point, with the seeds 0 to `seeds` − 1.
+        out: the folder for the runs, `sweep.csv` and `sweep.json`. By default the cache.
+        validate: also train each run on the validation protocol, whose score ranks the table.
+        scheduler: the address of a Dask scheduler to run on.
+
+    Returns:
+        The `Sweep`, with its `table()`, `plot()` and `runs`.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> grid = {"lambda_moti": [0, 2.5]}
+        >>> made = fl.sweep("leaves", "motic", grid, "smoke", validate=False, progress=False)
+        >>> made.table()["lambda_moti"].tolist()
+        [0.0, 2.5]
+    """
+    records, variants = _cases(_named(method), grid or {}, seeds)
+    benchmark = as_benchmark(benchmark)
+    root = cache_folder("runs") if out is None else Path(out).expanduser()
+    splits = {root: benchmark} | ({root / "validation": benchmark.validation()} if validate else {})
+    jobs = []
+    for folder, split in splits.items():
+        for record, variant in zip(records, variants, strict=True):
+            plan = Plan.of(split, variant, preset, record["seed"], precision)
+            jobs.append((plan, plan.folder_in(folder)))
+
+    outcomes = carry_out_all(jobs, as_callback(progress), device, scheduler, force)
+    tested, validated = outcomes[: len(records)], outcomes[len(records) :]
+    for record, run in zip(records, validated, strict=False):
+        if isinstance(run, Run):
+            record["validation"] = run.result.last
+        else:
+            record["error"] = run.reason
+    for record, run in zip(records, tested, strict=True):
+        record.update({"error": run.reason} if isinstance(run, Failure) else measure(run, device))
+
+    scale = describe_scale([plan.record["settings"] for plan, _ in jobs], preset, seeds)
+    runs = [run for run in tested if isinstance(run, Run)]
+    made = Sweep(repr(jobs[0][0].benchmark), scale, records, runs=runs)
+    if out is not None:
+        made.save(root / "sweep.json")
+        storage.write_bytes(root / "sweep.csv", made.table().spreadsheet())
+    return made
+
+
+def _named(method: Any) -> dict[str, Method]:
+    """By their labels, or with their settings where two share a label."""
+    methods = [as_method(m) for m in (method if isinstance(method, list | tuple) else [method])]
+    labels = [each.label for each in methods]
+    named = {m.label if labels.count(m.label) == 1 else repr(m): m for m in methods}
+    if len(named) < len(methods):
+        raise FscilError("Two of the methods have the same name and settings. Rename one.")
+    return named
+
+
+def _cases(
+    methods: Mapping[str, Method], grid: Mapping[str, Sequence[Any]], seeds: int
+) -> tuple[list[Record], list[Method]]:
+    """Each run's record so far, and its method. Every setting is checked here, before any work."""
+    if any(isinstance(values, str) or not hasattr(values, "__len__") for values in grid.values()):
+        raise FscilError("Each key of the grid needs a list of one or more values.")
+    runs = len(methods) * seeds * math.prod(map(len, grid.values()))
+    if not 1 <= runs <= MOST_RUNS:
+        raise FscilError(f"A sweep takes 1 to {MOST_RUNS:,} runs, and this one has {runs:,}.")
+    records, variants = [], []
+    for seed, name, *values in itertools.product(range(seeds), methods, *grid.values()):
+        variants.append(methods[name].replace(**dict(zip(grid, values, strict=True))))
+        settings = variants[-1].readable()  # as numbers, even if given as text
+        records.append(Record(method=name, point={key: settings[key] for key in grid}, seed=seed))
+    return records, variants
+
+
+def measure(run: Run, device: str | None = None) -> Any:
+    """A run's test scores, and its mean cosine between base classes if its images are at hand."""
+    try:
+        cosine = {"cosine": pair_cosines(Features(run.encoder, run.benchmark, device=device))[0]}
+    except FscilError:
+        cosine = {}
+    return run.result.summary() | cosine
+
+
+def describe_scale(settings: Sequence[Mapping[str, Any]], preset: str, seeds: int) -> str:
+    backbone, size, epochs = (
+        " or ".join(dict.fromkeys(str(readable(each[key])) for each in settings))
+        for key in ("backbone", "image_size", "epochs")
+    )
+    return f"{preset} preset, {backbone} at {size} px, {epochs} epochs, {seeds} seed(s)"
