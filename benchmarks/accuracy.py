@@ -16,12 +16,17 @@ import torch.nn.functional as F
 
 import fscil_lab as fl
 from fscil_lab.classifier.photos import as_tensor
-from fscil_lab.datasets.folder import class_folders
+from fscil_lab.datasets.layout import read_layout
 from fscil_lab.features.base_classes import BaseClasses
 from fscil_lab.features.extract import embed
 from fscil_lab.heads.ncm import fused_cosine
 from fscil_lab.images.decode import decode
 from fscil_lab.images.transform import TestTransform
+
+
+def class_folders(folder: str) -> tuple[Path, dict[str, list[str]]]:
+    layout = read_layout(Path(folder))
+    return layout.root, layout.classes
 
 
 def pixels(dataset: str) -> None:
@@ -41,7 +46,7 @@ def pixels(dataset: str) -> None:
 
 
 def photos(folder: str, other: str | None = None) -> None:
-    root, classes, _ = class_folders(Path(folder))
+    root, classes = class_folders(folder)
     model = fl.Classifier()
     model.learn({name: [root / file for file in files[:5]] for name, files in classes.items()})
     tried = [(name, root / file) for name, files in classes.items() for file in files[5:20]]
@@ -52,7 +57,7 @@ def photos(folder: str, other: str | None = None) -> None:
         f"{100 * right / len(tried):.1f}% of {len(tried)} photos; {flagged} flagged", model.check()
     )
     if other:
-        root, classes, _ = class_folders(Path(other))
+        root, classes = class_folders(other)
         strangers = model.predict([root / file for files in classes.values() for file in files[:2]])
         print(
             f"{sum(answer.unfamiliar for answer in strangers)} of {len(strangers)} others flagged"
@@ -60,7 +65,7 @@ def photos(folder: str, other: str | None = None) -> None:
 
 
 def draws(folder: str) -> None:
-    root, classes, _ = class_folders(Path(folder))
+    root, classes = class_folders(folder)
     encoder, generator = fl.encoder_of("dinov2-small"), np.random.default_rng(0)
     features = []
     for files in classes.values():

@@ -14,13 +14,14 @@ def cached_epoch(count: int, size: tuple[int, int] = (500, 375)) -> float:
     """Every image once, as the float32 batch that enters the network. The cache is made first."""
     import torch
 
+    from fscil_lab.methods.building import build_encoder
     from fscil_lab.training.loader import Loader
 
     benchmark, method = (
         fl.benchmark(photo_folder(count, size)),
         fl.SSFE().resolve("paper", "folder"),
     )
-    rows, encoder = benchmark.used_rows(), method.build_encoder()
+    rows, encoder = benchmark.used_rows(), build_encoder(method)
     loader = Loader(method, benchmark.images, rows, benchmark.labels[rows], 0, torch.device("cpu"))
     return typical(lambda: sum(len(encoder.normalise(v[:, 0])) for v, _ in loader.epoch(0)), 1)
 

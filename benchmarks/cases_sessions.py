@@ -41,7 +41,9 @@ def sessions_one_by_one() -> float:
 
 def sized(head: str, classes: int, tests: int) -> float:
     """On an untrained small encoder's features of noise."""
-    encoder = fl.MoTiC().resolve("smoke", "leaves").build_encoder()
+    from fscil_lab.methods.building import build_encoder
+
+    encoder = build_encoder(fl.MoTiC().resolve("smoke", "leaves"))
     features = fl.features_of(encoder, noise_benchmark("noise", classes, 20, 16, tests))
     return typical(lambda: fl.evaluate(features, head=head), 3)
 

@@ -8,10 +8,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from fscil_lab.errors import FscilError, check_choice
 
-MOST = 10**6  # of anything that is counted: far above any recipe, and below any harm
-
-Count = Annotated[int, Field(ge=0, le=MOST)]
-Size = Annotated[int, Field(ge=1, le=MOST)]
+# The upper limits lie far above any recipe. They turn a slip of the finger into a message.
+Count = Annotated[int, Field(ge=0, le=100_000)]
+Size = Annotated[int, Field(ge=1, le=10_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Weight = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

@@ -49,6 +49,11 @@ def _result_2(result: Content) -> Content:
     return result | {"setup": setup | {"validation": setup["data"].endswith(" validation")}}
 
 
+def _classifier_2(about: Content) -> Content:
+    """Its shots were cut out of the centre of their photos, so further ones must be too."""
+    return about | ({"whole": False} if "pretrained" in about else {})
+
+
 def _split_2(split: Content) -> Content:
     return split | {"is_validation": split["title"].endswith(" validation")}
 
@@ -68,6 +73,7 @@ MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
     "recording": [_settings_2],
     "encoder": [_encoder_2],
     "result": [_result_2],
+    "classifier": [_classifier_2],
     "split": [_split_2],
     "sweep": [_sweep_2],
     "cka": [_cka_2],

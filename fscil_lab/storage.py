@@ -5,10 +5,14 @@ import json
 import os
 import secrets
 import shutil
+import socket
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
+
+import psutil
 
 from fscil_lab.errors import FscilError
 from fscil_lab.migrations import MIGRATIONS
@@ -22,13 +26,16 @@ KINDS += ["classifier", "sweep", "cka", "figures", "cache"]
 VERSIONS = {kind: 1 + len(MIGRATIONS.get(kind, ())) for kind in KINDS}
 """The version that each kind of file is written in. Only a migration raises one."""
 
+_MACHINE = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` only once it is whole and on the disk."""
     path = path.resolve()  # through a link, to the file that it stands for
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    _remove_abandoned(path.parent)
+    partial = path.with_name(f".{_MACHINE}-{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
             yield file
@@ -36,9 +43,26 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, partial)
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """The partial files of this machine's processes that were killed as they wrote."""
+    for partial in folder.glob(f".{_MACHINE}-*.partial"):
+        if not psutil.pid_exists(int(partial.name.split("-")[1])):
+            partial.unlink(missing_ok=True)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """On Windows, a virus scanner or OneDrive holds a fresh file for a moment."""
+    for pause in (0.05, 0.2, 0.5, 1, 3):
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(pause)
+    partial.replace(path)
 
 
 @contextmanager
@@ -111,8 +135,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise FscilError(f"The {kind} file {path} is damaged or cut short ({error}).") from None
 
 
-def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
-    write_bytes(path, json.dumps(stamped(kind, content), indent=1, allow_nan=False).encode())
+def write_json(path: Path, kind: str, content: Mapping[str, Any], indent: int | None = 1) -> None:
+    write_bytes(path, json.dumps(stamped(kind, content), indent=indent, allow_nan=False).encode())
 
 
 def read_json(path: Path, kind: str) -> dict[str, Any]:

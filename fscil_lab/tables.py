@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+ESTIMATE = r"^([+-]?\d+\.\d\d)(?: ± (\d+\.\d\d))?$"  # as `plus_minus` writes a mean
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " "}
@@ -57,9 +58,24 @@ class Table(pd.DataFrame):
         return "\n".join(filter(None, [table, self.caption, *self.notes]))
 
     def spreadsheet(self) -> bytes:
-        """CSV, with the byte-order mark that tells Excel it is UTF-8."""
-        cells = self._flat().map(spreadsheet_text).rename(columns=spreadsheet_text)
-        return cells.to_csv(index=False, float_format="%.6g").encode("utf-8-sig")
+        """CSV, with the byte-order mark that tells Excel it is UTF-8. An interval gets a column."""
+        columns: dict[Any, pd.Series] = {}
+        for name, cells in self._flat().items():
+            given = cells[cells.notna() & (cells != "")].astype(str)
+            estimates = given.str.extract(ESTIMATE).astype(float)
+            if cells.dtype.kind == "O" and len(given) and estimates[0].notna().all():
+                columns |= {name: estimates[0], f"{name} ±": estimates[1].dropna()}
+            else:
+                columns[name] = cells.map(spreadsheet_text)
+        kept = {
+            name: cells
+            for name, cells in columns.items()
+            if len(cells) or not str(name).endswith("±")
+        }
+        table = pd.DataFrame(kept, index=range(len(self))).rename(columns=spreadsheet_text)
+        return table.to_csv(index=False, float_format="%.6g").encode(
+            "utf-8-sig", "backslashreplace"
+        )
 
     def latex(self) -> str:
         """A `table` environment. It needs the packages booktabs and graphicx."""

@@ -83,7 +83,12 @@ class Explainer:
                 f"{self.encoder.backbone} has no block that gives a map. Name its blocks in an "
                 "attribute of the network, such as block_names = ['features.4']."
             )
-        layer = layer or self.layers[-1]
+        images, layer = torch.as_tensor(images).cpu(), layer or self.layers[-1]
+        if images.dim() != 4 or images.shape[1] != 3 or images.dtype != torch.uint8:
+            raise FscilError(
+                f"Images must be uint8 (N, 3, H, W), as the encoder normalises them itself; these "
+                f"are {images.dtype} {tuple(images.shape)}."
+            )
         check_choice("layer", layer, self.layers)
         check_choice("CAM variant", variant, VARIANTS)
         # The library's `with` block would swallow the IndexError.

@@ -14,7 +14,7 @@ from torch import Tensor
 from fscil_lab import storage
 from fscil_lab.datasets.protocol import by_class
 from fscil_lab.datasets.registry import BenchmarkLike
-from fscil_lab.devices import pick_device
+from fscil_lab.devices import default_device, pick_device
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.features.extract import batch_size, frozen_copy, full_precision
 from fscil_lab.features.features import Features
@@ -23,6 +23,7 @@ from fscil_lab.paths import bundled
 from fscil_lab.runs.models import Sources, named_features, shared_benchmark
 
 MOST_IMAGES = 2000  # memory is 4 bytes × images² for each layer
+MOST_ROWS = 10_000  # of two plain arrays
 WHOLE = "features"
 BLOCK = 2**22  # values of a layer's output held at a time
 
@@ -64,7 +65,7 @@ def alignments(grams: Tensor, unbiased: bool) -> np.ndarray:
     return (products / norms / norms[:, None]).numpy()
 
 
-def cka(x: Tensor, y: Tensor, unbiased: bool = False) -> float:
+def cka(x: Any, y: Any, unbiased: bool = False) -> float:
     """Linear CKA, from 0 to 1, of two representations of the same images.
 
     Args:
@@ -78,11 +79,20 @@ def cka(x: Tensor, y: Tensor, unbiased: bool = False) -> float:
         >>> round(fl.analysis.cka(x, 3 * x), 3)
         1.0
     """
-    x, y = (torch.as_tensor(each).detach().cpu() for each in (x, y))
+    x, y = (
+        e.detach().cpu() if isinstance(e, Tensor) else torch.tensor(np.array(e, np.float32))
+        for e in (x, y)
+    )
     if not (x.dim() and y.dim() and len(x) == len(y) >= 2):
         raise FscilError(
             f"CKA needs the same 2 or more images, not {tuple(x.shape)} and {tuple(y.shape)}."
         )
+    if len(x) > MOST_ROWS:
+        raise FscilError(
+            f"CKA compares every pair, so it takes up to {MOST_ROWS:,} images. Give a sample."
+        )
+    if not (x.isfinite().all() and y.isfinite().all()):
+        raise FscilError("CKA needs finite values, and these hold NaN or infinity.")
     return float(
         alignments(torch.stack([gram(each.reshape(len(each), -1)) for each in (x, y)]), unbiased)[
             0, 1
@@ -162,6 +172,7 @@ def layer_cka(
     benchmark: BenchmarkLike | None = None,
     per_class: int = 10,
     seed: int = 0,
+    device: str | None = None,
 ) -> LayerCKA:
     """CKA between every block of every model (MoTiC's Fig. 7).
 
@@ -171,6 +182,7 @@ def layer_cka(
         benchmark: where the images come from. A run has its own.
         per_class: the test images of each class.
         seed: picks them.
+        device: where to encode them. By default the best that is present.
 
     Returns:
         The matrices, for `plots.cka_figure` and `widgets.cka`.
@@ -190,7 +202,8 @@ def layer_cka(
     if not 4 <= len(rows) <= MOST_IMAGES:
         raise FscilError(f"CKA takes 4 to {MOST_IMAGES} images, and per_class gives {len(rows)}.")
     encoders = {name: features.encoder for name, features in opened.items()}
-    grams = torch.stack([g for features in opened.values() for g in block_grams(features, rows)])
+    with default_device(device):
+        grams = torch.stack([g for each in opened.values() for g in block_grams(each, rows)])
     scales = "; ".join(dict.fromkeys(f"{e.backbone}, {e.history.scale}" for e in encoders.values()))
     return LayerCKA(
         {name: block_names(features) for name, features in opened.items()},

@@ -1,8 +1,12 @@
 """What a classifier says: of new photos, of a lesson, and of itself."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from fscil_lab.datasets.layout import describe_left_out
+from fscil_lab.errors import listing
 
 if TYPE_CHECKING:
     from fscil_lab.tables import Table
@@ -47,11 +51,16 @@ class Learnt:
     added: dict[str, int]
     """New photos of each class."""
     repeats: int
+    left_out: Mapping[str, Sequence[str]]
+    """The photos that were not learnt, by the reason."""
 
     def __repr__(self) -> str:
         changed = sum(count > 0 for count in self.added.values())
         repeats = f" {self.repeats} were known already." if self.repeats else ""
-        return f"Learnt {sum(self.added.values())} photo(s) of {changed} class(es).{repeats}"
+        counts = listing([f"{name} ({count})" for name, count in self.added.items() if count], 100)
+        learnt = f"Learnt {sum(self.added.values())} photo(s) of {changed} class(es)"
+        heading = learnt + (f": {counts}." if counts else ".") + repeats
+        return "\n".join([heading, *describe_left_out(self.left_out, 100)])
 
 
 @dataclass(frozen=True, repr=False)

@@ -45,6 +45,7 @@ def pack(encoder: Encoder, classes: dict[str, Shots]) -> tuple[dict[str, Tensor]
     }
     if isinstance(encoder, Pretrained):
         about |= {"pretrained": encoder.backbone, "name": encoder.history.name}
+        about["whole"] = encoder.transform.squash
     else:  # ours are small, and the other machine would not have them
         weights = encoder.network.state_dict()
         tensors |= {f"encoder.{name}": tensor for name, tensor in weights.items()}
@@ -72,8 +73,8 @@ def read(
             k.removeprefix("encoder."): t for k, t in tensors.items() if k.startswith("encoder.")
         }
         encoder = restore(path, weights, about["embedded"], backbone)
-    elif encoder is None:
-        encoder = Pretrained(about["pretrained"])
+    elif encoder is None or (isinstance(encoder, Pretrained) and about.get("whole") is False):
+        encoder = Pretrained(encoder.backbone if encoder else about["pretrained"], about["whole"])
         encoder.history = type(encoder.history)(about["name"], encoder.history.pretraining)
     if identity(encoder) != about["encoder"]:
         raise FscilError(

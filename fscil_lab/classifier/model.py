@@ -1,6 +1,5 @@
 """A frozen encoder and a mean for each class: FSCIL's simplest head, on the user's own photos."""
 
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -14,15 +13,17 @@ from fscil_lab.classifier import file
 from fscil_lab.classifier.answers import Learnt, Prediction, Predictions, SelfCheck
 from fscil_lab.classifier.file import Shots
 from fscil_lab.classifier.leave_one_out import familiar_from, self_check
-from fscil_lab.classifier.photos import Photo, Photos, as_tensor, gather, gather_classes
+from fscil_lab.classifier.photos import Gathered, Photo, Photos, as_tensor, gather, gather_classes
+from fscil_lab.datasets.benchmark import BROKEN
+from fscil_lab.datasets.layout import case_clash
 from fscil_lab.devices import pick_device
 from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.features.extract import batch_size, embed, frozen_copy
 from fscil_lab.heads.ncm import fused_cosine
-from fscil_lab.images.decode import UnreadableImage
+from fscil_lab.images.depth import UnreadableImage
 from fscil_lab.images.files import identify, in_parallel, unreadable
-from fscil_lab.images.walk import folded
+from fscil_lab.images.walk import folded, readable_name
 from fscil_lab.paths import PathLike
 from fscil_lab.runs.models import Source, encoder_of
 
@@ -51,6 +52,7 @@ class Classifier:
     def __init__(self, encoder: Source = DEFAULT_ENCODER, device: str | None = None) -> None:
         self.device = pick_device(device)
         self.encoder = frozen_copy(encoder_of(encoder), self.device)
+        self.encoder.history = self.encoder.history.without_signatures()  # no model file needs them
         self._shots: dict[str, Shots] = {}
         self._saved: dict[Path, str] = {}  # each file's checksum when we last read or wrote it
 
@@ -59,26 +61,41 @@ class Classifier:
         """How many photos each class has."""
         return {name: len(shots.digests) for name, shots in self._shots.items()}
 
-    def learn(self, photos: Photos | Mapping[str, Photos], label: str | None = None) -> Learnt:
+    def learn(
+        self,
+        photos: Photos | Mapping[str, Photos] | Gathered,
+        label: str | None = None,
+        *,
+        classes: str | None = None,
+        skip_broken: bool = False,
+    ) -> Learnt:
         """Add classes, or shots of known ones. A photo that is known already changes nothing.
 
-        `photos` is a folder with a subfolder for each class, a folder of one class, a mapping
-        from class names to photos, or any files, folders and PIL images with their `label`.
+        Args:
+            photos: a folder of class folders or with a table of labels, a folder of one class, a
+                mapping from class names to photos, or any files, folders and PIL images.
+            label: the one class of all those photos.
+            classes, skip_broken: as for `fscil_lab.benchmark`.
+
+        Returns:
+            What was learnt, and what was left out.
         """
-        return self._learn(gather_classes(photos, label), moving=False)
+        return self._learn(gather_classes(photos, label, classes), False, skip_broken)
 
     def correct(self, photos: Photos, label: str) -> Learnt:
         """Like `learn`, but a photo that was learnt under another class moves to this one."""
-        return self._learn({label: gather(photos)}, moving=True)
+        return self._learn(gather_classes(photos, label), moving=True)
 
-    def _learn(self, classes: Mapping[str, list[Photo]], moving: bool) -> Learnt:
-        names = self._checked_names(list(classes))
-        by_name = zip(names, classes.values(), strict=True)
+    def _learn(self, given: Gathered, moving: bool, skip_broken: bool = False) -> Learnt:
+        names = self._checked_names(list(given.classes))
+        by_name = zip(names, given.classes.values(), strict=True)
         labelled = [(name, photo) for name, photos in by_name for photo in photos]
         problems: list[str] = []
         encoded = list(self._encode([photo for _, photo in labelled], problems, identified=True))
-        if problems:
+        if problems and not (skip_broken and encoded):
             raise unreadable(problems, "what was given")
+        read = {id(photo) for photos, _, _ in encoded for photo in photos}
+        labelled = [(name, photo) for name, photo in labelled if id(photo) in read]
 
         owner = {digest: name for name, shots in self._shots.items() for digest in shots.digests}
         fresh: dict[str, dict[int, Tensor]] = {name: {} for name in names}
@@ -103,23 +120,22 @@ class Classifier:
             if kept:
                 self._shots[name] = Shots(tuple(kept), torch.stack(list(kept.values())))
             else:
-                del self._shots[name]
+                self._shots.pop(name, None)
         added = {name: len(shots) for name, shots in fresh.items()}
-        return Learnt(added, len(labelled) - sum(added.values()))
+        return Learnt(
+            added, len(labelled) - sum(added.values()), given.left_out | {BROKEN: sorted(problems)}
+        )
 
     def _checked_names(self, given: Sequence[str], replacing: str | None = None) -> list[str]:
         spelling = {folded(name): name for name in self._shots if name != replacing}
-        names = [unicodedata.normalize("NFC", str(name)).strip() for name in given]
+        names = [readable_name(str(name)) for name in given]
         if not names:
             raise FscilError("There is no class to learn.")
         for name in names:
             if not 0 < len(name) <= LONGEST_NAME:
                 raise FscilError(f"A class name needs 1 to {LONGEST_NAME} characters.")
             if spelling.setdefault(folded(name), name) != name:
-                raise FscilError(
-                    f"The classes {name!r} and {spelling[folded(name)]!r} differ only in letter "
-                    "case. Spell them alike if they are one class, or more differently if two."
-                )
+                raise case_clash(name, spelling[folded(name)])
         return names
 
     def _encode(
@@ -144,7 +160,7 @@ class Classifier:
 
     def rename(self, old: str, new: str) -> None:
         """Give a class another name."""
-        check_choice("class", old, self._shots)
+        check_choice("class", old := readable_name(old), self._shots)
         (new,) = self._checked_names([new], replacing=old)
         if new != old and new in self._shots:
             raise FscilError(f"There is a class {new!r} already.")
@@ -152,7 +168,7 @@ class Classifier:
 
     def forget(self, name: str) -> None:
         """Remove a class and its photos."""
-        check_choice("class", name, self._shots)
+        check_choice("class", name := readable_name(name), self._shots)
         del self._shots[name]
 
     def prototypes(self) -> Tensor:

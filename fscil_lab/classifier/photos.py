@@ -1,7 +1,7 @@
 """From what a user points at (folders, files, PIL images) to named photos and their pixels."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fscil_lab.datasets.folder import class_folders
+from fscil_lab.datasets.layout import describe_left_out, read_layout
 from fscil_lab.errors import FscilError, listing
 from fscil_lab.images.decode import decode, upright_rgb
 from fscil_lab.images.transform import TestTransform
-from fscil_lab.images.walk import image_files
+from fscil_lab.images.walk import natural_key, walk
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,9 @@ def gather(given: Photos) -> list[Photo]:
             elif not isinstance(item, str | PathLike):
                 raise FscilError(f"Give paths or PIL images, not a {type(item).__name__}.")
             elif (path := Path(item).expanduser()).is_dir():
-                yield from (Photo(str(path / file), path / file) for file in image_files(path))
+                found = walk(path)  # what is not read is then named as unreadable
+                for file in (*found.images, *found.unsupported):
+                    yield Photo(str(path / file), path / file)
             else:
                 yield Photo(str(path), path)
 
@@ -60,28 +62,41 @@ def gather(given: Photos) -> list[Photo]:
     return photos
 
 
+@dataclass(frozen=True)
+class Gathered:
+    classes: dict[str, list[Photo]]
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+    """The photos that take no part, by the reason."""
+
+
 def gather_classes(
-    given: Photos | Mapping[str, Photos], label: str | None
-) -> dict[str, list[Photo]]:
-    """Photos by class: as mapped, all under `label`, or by the folders that they lie in."""
+    given: "Photos | Mapping[str, Photos] | Gathered", label: str | None, choice: str | None = None
+) -> Gathered:
+    """Photos by class: as mapped, all under `label`, or as their folder's layout has them."""
+    if isinstance(given, Gathered):
+        return given
     if isinstance(given, Mapping):
-        return {name: gather(photos) for name, photos in given.items()}
+        return Gathered({name: gather(photos) for name, photos in given.items()})
     if label is not None:
-        return {label: gather(given)}
+        return Gathered({label: gather(given)})
     if not isinstance(given, str | PathLike) or Path(given).expanduser().is_file():
         raise FscilError("Single photos need a label: the name of their class.")
 
-    root, classes, tested = class_folders(Path(given).expanduser())
-    loose = [file for file in image_files(root) if "/" not in file]
-    if not classes:  # a folder of one class's photos
-        return {root.resolve().name: gather(root)}
-    if len(classes) == 1 and loose:
+    layout = read_layout(Path(given).expanduser(), choice)
+    root, classes, tested = layout.root, layout.classes, layout.tested or set()
+    if len(classes) == 1 and layout.loose:
         raise FscilError(
-            f"{root} holds both photos ({listing(loose, 3)}) and a folder of photos. Give a label "
-            "if all are of one class, or put each class in a folder of its own."
+            f"{root} holds both photos ({listing(layout.loose, 3)}) and a folder of photos. Give a "
+            "label if all are of one class, or put each class in a folder of its own."
         )
-    kept = {
-        name: [root / f for f in files if f not in (tested or ())]
-        for name, files in classes.items()
-    }
-    return {name: gather(paths) for name, paths in kept.items() if paths}
+    left_out = layout.left_out | {"as the folder's test photos": sorted(tested, key=natural_key)}
+    if classes:
+        left_out["in no class folder"] = layout.loose
+    elif layout.loose:  # a folder of one class's photos
+        classes = {root.resolve().name: layout.loose}
+    else:
+        raise FscilError(
+            " ".join([f"There are no images in {given}.", *describe_left_out(left_out)])
+        )
+    kept = {name: [root / f for f in files if f not in tested] for name, files in classes.items()}
+    return Gathered({name: gather(paths) for name, paths in kept.items() if paths}, left_out)

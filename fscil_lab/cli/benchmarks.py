@@ -39,6 +39,7 @@ def train(
     if dry_run:
         return print(explained)
     opened = benchmark(dataset, data=data, **split)
+    print(opened.describe_classes(), file=sys.stderr)
     try:
         run = train(
             opened, chosen, preset, seed, out=out, device=device, precision=precision, force=force
@@ -125,6 +126,7 @@ def sweep(
         for method in chosen:  # a misspelt key should not wait for a download
             method.replace(**first).resolve(preset, dataset)
         opened = benchmark(dataset, data=data, **split)
+        print(opened.describe_classes())
         how: dict = {"validate": validate, "scheduler": scheduler, "force": force}
         made = sweep(
             opened,

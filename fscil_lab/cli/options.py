@@ -21,6 +21,10 @@ Dataset = Annotated[
     ),
 ]
 Data = Annotated[Path | None, Option(help="Where named data sets lie, or are downloaded to.")]
+Classes = Annotated[
+    str | None, Option(help="For a folder with two readings: top, deepest or TABLE.csv[:COLUMN].")
+]
+SKIP_BROKEN = Option("--skip-broken", help="Leave out unreadable files, and list them.")
 SPLIT_OPTIONS = {
     "base": Annotated[int | None, Option(help="Classes in session 0.")],
     "ways": Annotated[int | None, Option(help="Classes in each later session.")],
@@ -32,6 +36,8 @@ SPLIT_OPTIONS = {
     "lists": Annotated[Path | None, Option(help="A folder of session_N.txt lists.")],
     "groups": Annotated[Path | None, Option(help="A filename,group table of related photos.")],
     "group_pattern": Annotated[str | None, Option(help="A regular expression for their names.")],
+    "classes": Classes,
+    "skip_broken": Annotated[bool | None, SKIP_BROKEN],
 }
 # What a file of weights or features does not say of itself.
 STATED_OPTIONS = {

@@ -20,6 +20,8 @@ def learn(
     folder: Annotated[Path, Argument(help="A subfolder for each class, or one class's photos.")],
     encoder: Annotated[str | None, Option(help="For a new model. Default: dinov2-small.")] = None,
     label: Annotated[str | None, Option(help="Learn all the photos as this one class.")] = None,
+    classes: o.Classes = None,
+    skip_broken: Annotated[bool, o.SKIP_BROKEN] = False,
     backbone: o.OwnBackbone = None,
     device: o.Device = None,
 ) -> None:
@@ -28,10 +30,10 @@ def learn(
     from fscil_lab.classifier.photos import gather_classes
     from fscil_lab.runs.models import open_model
 
-    classes = gather_classes(folder, label)  # a wrong folder should not wait for the encoder
+    photos = gather_classes(folder, label, classes)  # a wrong folder should not wait for an encoder
     opened = open_model(encoder, backbone=backbone) if encoder and backbone else encoder
     with Classifier.editing(model, opened, device, backbone) as classifier:
-        learnt = classifier.learn(classes)
+        learnt = classifier.learn(photos, skip_broken=skip_broken)
     print(learnt, classifier, classifier.check(), sep="\n")
 
 

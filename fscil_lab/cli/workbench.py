@@ -10,6 +10,7 @@ from typer import Argument, Context, Option, Typer
 from fscil_lab import allocator
 from fscil_lab.cli import options as o
 from fscil_lab.errors import FscilError, listing
+from fscil_lab.paths import cache_root
 
 app = Typer()
 
@@ -47,13 +48,16 @@ def figures(
     items: Annotated[list[str] | None, Argument(help="Such as motic_fig6. Default: all.")] = None,
     runs: Annotated[Path | None, Option(help="Your runs. Default: ./runs, if it exists.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Also files that you edited.")] = False,
+    device: o.Device = None,
     data: o.Data = None,
 ) -> None:
     """Write every figure and table of both papers, from the runs that exist."""
     from fscil_lab import papers
+    from fscil_lab.devices import default_device
 
     runs = runs or (Path("runs") if Path("runs").is_dir() else None)
-    print(papers.export(out, papers.Evidence(runs, data), items or (), overwrite))
+    with default_device(device):
+        print(papers.export(out, papers.Evidence(runs, data), items or (), overwrite))
 
 
 @app.command()
@@ -100,3 +104,18 @@ def record(
     for name in names or recorder.missing():
         recorder.make(name, encoder, credit, hardware)
         print(f"Recorded {name}.", flush=True)
+
+
+@app.command()
+def cache(
+    prune: Annotated[bool, Option("--prune", help="Delete what comes back by itself.")] = False,
+) -> None:
+    """Show what the cache holds. Pruning keeps runs, teachers and data sets."""
+    from fscil_lab import cache
+
+    if prune:
+        print(f"Freed {cache.prune() / 1e6:,.1f} MB.")
+    print(f"The cache is {cache_root()}.")
+    for shelf in cache.shelves():
+        kept = "" if shelf.prunable else "; pruning keeps them"
+        print(f"{shelf.size / 1e6:10,.1f} MB  {shelf.folder.name:9} {shelf.holds}{kept}")

@@ -1,20 +1,25 @@
 """A benchmark: images, and the one split that says what every session trains and tests on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fscil_lab.datasets.layout import describe_left_out
 from fscil_lab.datasets.protocol import Protocol, by_class, standard_order
 from fscil_lab.errors import FscilError, check_choice, listing
+from fscil_lab.images.copies import copies
 from fscil_lab.images.source import Images
+from fscil_lab.images.walk import readable_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fscil_lab.paths import PathLike
+
+BROKEN = "as broken"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,17 @@ class Catalog:
     note: str = ""
     groups: np.ndarray | None = None
     """(N,) where we made the split: rows with equal values must not be split apart."""
+    left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The photos that take no part, by the reason."""
+
+    def without_broken(self) -> "Catalog":
+        broken = self.images.broken(np.concatenate([self.train, self.test]))
+        if not broken:
+            return self
+        train, test = (rows[~np.isin(rows, list(broken))] for rows in (self.train, self.test))
+        note = "; ".join(filter(None, [self.note, f"{len(broken)} broken images left out"]))
+        left_out = {**self.left_out, BROKEN: list(broken.values())}
+        return replace(self, train=train, test=test, published=False, note=note, left_out=left_out)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,6 +98,7 @@ class Benchmark:
     source_rows: tuple[np.ndarray, ...] = ()
     """The data set's own training and test rows, in its own order."""
     is_validation: bool = False
+    left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, catalog: Catalog, protocol: Protocol) -> "Benchmark":
@@ -113,12 +130,16 @@ class Benchmark:
             note=catalog.note,
             groups=catalog.groups,
             source_rows=(catalog.train, catalog.test),
+            left_out={
+                **catalog.left_out,
+                "as classes beyond the last session": catalog.classes[protocol.classes :],
+            },
         )
 
     def label(self, name: str) -> int:
         """The label of a class's name."""
-        check_choice("class", name, self.classes)
-        return self.classes.index(name)
+        check_choice("class", readable_name(name), self.classes)
+        return self.classes.index(readable_name(name))
 
     def image_names(self, part: str) -> list[str]:
         """The data set's `train` or `test` images in its own order, as a feature file has them."""
@@ -177,7 +198,13 @@ class Benchmark:
         note = (
             "" if seed is None else f"shots drawn with seed {seed} from {self.most_shots} a class"
         )
-        return self.noting(note, shots=rows, protocol=replace(self.protocol, shots=rows.shape[1]))
+        # The shots lead the pool, so that exported lists bring back the same redraws.
+        pool = [
+            np.append(own, all_[~np.isin(all_, own)])
+            for own, all_ in zip(rows, self._pools, strict=True)
+        ]
+        protocol = replace(self.protocol, shots=rows.shape[1])
+        return self.noting(note, shots=rows, pool=np.concatenate(pool), protocol=protocol)
 
     def with_protocol(self, protocol: Protocol) -> "Benchmark":
         """Fewer base classes, or other sessions. A class's first images become its shots."""
@@ -228,6 +255,19 @@ class Benchmark:
         trained = self.images.digests(np.concatenate([self.base, self.pool]))
         return int(np.isin(self.images.digests(self.test), trained).sum())
 
+    def copied_pairs(self) -> np.ndarray:
+        """(pairs, 2) rows of a test image and of a training image that it is a copy of."""
+        train = np.concatenate([self.base, self.pool])
+        tested, trained = copies(*map(self.images.signatures, (self.test, train))).T
+        return np.stack([self.test[tested], train[trained]], 1)
+
+    def describe_classes(self, most: int = 100) -> str:
+        """The base and the new classes by name, and the photos that were left out."""
+        base, new = self.classes[: self.protocol.base], self.classes[self.protocol.base :]
+        lines = [f"{len(base)} base classes: {listing(base, most)}."]
+        lines += [f"{len(new)} new classes: {listing(new, most)}."]
+        return "\n".join(lines + describe_left_out(self.left_out, most))
+
     def table(self) -> "pd.DataFrame":
         """What each session trains and tests on."""
         import pandas as pd
@@ -244,9 +284,15 @@ class Benchmark:
         return pd.DataFrame(rows).rename_axis("session")
 
     def summary(self) -> str:
-        """The sessions, and a count of repeated pictures. Reads every image."""
+        """The classes, the sessions, and the pictures that are there twice. Reads every image."""
+        ids, pairs = self.images.ids, dict(self.copied_pairs().tolist())
         repeats = f"{self.repeats()} test images repeat a training image."
-        return f"{self!r}\n{self.table().to_string()}\n{repeats}"
+        if pairs:
+            named = listing([f"{ids[test]} = {ids[train]}" for test, train in pairs.items()], 100)
+            repeats += f" With near copies, {len(pairs)} do: {named}."
+        return "\n".join(
+            [repr(self), self.describe_classes(1000), self.table().to_string(), repeats]
+        )
 
     def export(self, folder: "PathLike") -> None:
         """Write the split as the field's `session_N.txt` lists."""

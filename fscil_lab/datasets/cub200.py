@@ -16,7 +16,7 @@ FOLDER = "CUB_200_2011"
 URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
 MD5 = "97eceeb196236b17998738112f37df78"
 PROTOCOLS = (Protocol(100, 10, 5, 10),)
-STANDARD_SIDES = "c87318c9a6f5e0ca"
+STANDARD_SPLIT = "c87318c9a6f5e0ca"
 TABLES = ("images.txt", "image_class_labels.txt", "train_test_split.txt", "classes.txt")
 
 
@@ -33,18 +33,18 @@ def load(root: Path, splitting: Splitting) -> Catalog:
         fetch_archive(URL, MD5, FOLDER, root)
     folder = find(root) or root / FOLDER
     inside = children(folder)
-    files, labels, sides, names = (
+    files, labels, parts, names = (
         dict(read_pairs(inside.get(table, folder / table), number_first=True)) for table in TABLES
     )
     species = {str(number): name for number, name in sorted(names.items())}
-    if not (set(files) == set(labels) == set(sides) and set(labels.values()) <= set(species)):
-        counts = (len(files), len(labels), len(sides), len(names))
+    if not (set(files) == set(labels) == set(parts) and set(labels.values()) <= set(species)):
+        counts = (len(files), len(labels), len(parts), len(names))
         found = ", ".join(f"{table} has {n} lines" for table, n in zip(TABLES, counts, strict=True))
         raise FscilError(f"The tables in {folder} do not match, so one is cut short: {found}.")
     # The standard shots are drawn from the order of the ids, not of the file names.
     train, test = (
-        [(files[i], species[labels[i]]) for i in sorted(files) if sides[i] == side] for side in "10"
+        [(files[i], species[labels[i]]) for i in sorted(files) if parts[i] == part] for part in "10"
     )
-    published = names_digest(file for file, _ in (*train, *test)) == STANDARD_SIDES
+    published = names_digest(file for file, _ in (*train, *test)) == STANDARD_SPLIT
     about = {"name": "cub200", "title": TITLE, "protocols": PROTOCOLS, "published": published}
     return listed_catalog(folder, list(species.values()), train, test, **about)

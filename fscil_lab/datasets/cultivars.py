@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fscil_lab.datasets.benchmark import Catalog
 from fscil_lab.datasets.folder import split_classes
+from fscil_lab.datasets.layout import Layout
 from fscil_lab.datasets.protocol import Protocol
 from fscil_lab.datasets.splitting import Splitting
 from fscil_lab.datasets.tables import read_pairs
@@ -55,7 +56,7 @@ class Cultivars:
             )
         held = splitting.seed % 6
         tested = {six[held] for six in files.values()}
-        catalog = split_classes(self.name, self.TITLE, folder, files, splitting, tested=tested)
+        catalog = split_classes(self.name, self.TITLE, Layout(folder, files, tested), splitting)
         note = f"image {held + 1} of each class's six held out"
         return replace(catalog, protocols=self.PROTOCOLS, note=note)
 

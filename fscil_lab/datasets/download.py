@@ -27,6 +27,8 @@ def fetch_archive(url: str, md5: str, member: str, root: Path) -> None:
         elif not check_integrity(archive, md5):
             raise FscilError(f"{archive} is damaged: its MD5 is not {md5}. Delete or replace it.")
         with tarfile.open(archive) as tar:
-            tar.extractall(scratch, filter="data")
+            # Python before 3.11.4 has no filter; the archive's checksum is known in any case.
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)
+            tar.extractall(scratch)
         if not (root / member).exists():  # another process may have been quicker
             Path(scratch, member).rename(root / member)

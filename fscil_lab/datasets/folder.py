@@ -1,18 +1,15 @@
-"""Any directory with a folder for each class, with or without `train/` and `test/`."""
+"""Any folder of photos as a benchmark."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from fscil_lab.datasets.benchmark import Catalog
-from fscil_lab.datasets.splitting import Splitting, split_sides, without_repeats
-from fscil_lab.errors import FscilError
+from fscil_lab.datasets.benchmark import BROKEN, Catalog
+from fscil_lab.datasets.layout import Layout, describe_left_out, read_layout
+from fscil_lab.datasets.splitting import Splitting, split_groups, without_repeats
+from fscil_lab.errors import FscilError, listing
 from fscil_lab.images.files import FileImages
-from fscil_lab.images.walk import by_folder, folded, natural_key, unwrapped
-
-TRAIN_FOLDERS = ("train", "training")
-TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")  # the first that is there
 
 
 def held_out(count: int) -> int:
@@ -20,68 +17,72 @@ def held_out(count: int) -> int:
     return max(1, min(round(0.3 * count), count - 5))
 
 
-def class_folders(root: Path) -> tuple[Path, dict[str, list[str]], set[str] | None]:
-    """The true root, each class's files, and the test files if the folder has its own split."""
-    root, paths = unwrapped(root)
-    classes = by_folder(paths)
-    # A class that happens to be called train has its photos right inside it.
-    sides = {
-        folded(name): by_folder(files, 1)
-        for name, files in classes.items()
-        if 2 * sum(file.count("/") > 1 for file in files) > len(files)
-    }
-    train, test = (
-        next((sides[name] for name in names if name in sides), None)
-        for names in (TRAIN_FOLDERS, TEST_FOLDERS)
-    )
-    if train is None:
-        return root, classes, None
-    if test is None:
-        return root, train, None
-    spelling = {folded(name): name for name in train}
-    for name, files in test.items():
-        train.setdefault(spelling.get(folded(name), name), []).extend(files)
-    classes = {name: train[name] for name in sorted(train, key=natural_key)}
-    return root, classes, {file for files in test.values() for file in files}
-
-
 def load(root: Path, splitting: Splitting) -> Catalog:
-    title = root.resolve().name
-    root, classes, tested = class_folders(root)
-    if len(classes) < 3:
+    layout = read_layout(root, splitting.classes)
+    layout.left_out["in no class folder"] = layout.loose
+    if len(layout.classes) < 3:
         raise FscilError(
-            f"{root} has {len(classes)} folder(s) with images. A benchmark needs a folder for "
-            "each class, and at least 3 classes: two base ones and a new one."
+            " ".join(
+                [
+                    f"{layout.root} has {len(layout.classes)} class(es) ({listing(list(layout.classes))}). "
+                    "A benchmark needs at least 3, two base ones and a new one, each in a folder of its "
+                    "own or labelled in a table.",
+                    *describe_left_out(layout.left_out),
+                ]
+            )
         )
-    return split_classes("folder", title, root, classes, splitting, tested=tested)
+    return split_classes("folder", root.resolve().name, layout, splitting)
 
 
 def split_classes(
     name: str,
     title: str,
-    root: Path,
-    classes: Mapping[str, list[str]],
+    layout: Layout,
     splitting: Splitting,
     test_count: Callable[[int], int] = held_out,
-    tested: set[str] | None = None,
 ) -> Catalog:
-    """Check every image, and split into train and test, or clear the `tested` ones of leaks."""
-    ids = [file for files in classes.values() for file in files]
-    labels = np.repeat(np.arange(len(classes)), [len(files) for files in classes.values()])
-    images = FileImages(root, ids)
-    digests = images.digests(np.arange(len(ids)))
-    groups = splitting.group(ids, digests)
-    rows = without_repeats(np.arange(len(ids)), labels, digests)
-    if tested is None:
-        train, test = split_sides(rows, labels, groups, splitting.seed, test_count)
+    """Check every image, and split into train and test, or clear the layout's own of leaks."""
+    ids = [file for files in layout.classes.values() for file in files]
+    labels = np.repeat(np.arange(len(layout.classes)), list(map(len, layout.classes.values())))
+    images, left_out = FileImages(layout.root, ids), dict(layout.left_out)
+    if splitting.skip_broken:
+        broken = images.broken(np.arange(len(ids)))
+        left_out[BROKEN], labels = list(broken.values()), np.delete(labels, list(broken))
+        images.ids = ids = [file for row, file in enumerate(ids) if row not in broken]
+    every = np.arange(len(ids))
+    digests, groups = images.digests(every), splitting.group(ids, images.signatures(every))
+    rows, first = without_repeats(every, labels, digests)
+    left_out["as a repeat in its class"] = [
+        f"{ids[r]} = {ids[first[r]]}" for r in every[first != every]
+    ]
+    if layout.tested is None:
+        train, test = split_groups(rows, labels, groups, splitting.seed, test_count)
         note = f"our split, seed {splitting.seed}"
     else:
-        on_test = np.array([ids[row] in tested for row in rows])
+        on_test = np.array([ids[row] in layout.tested for row in rows])
         train, test = rows[~on_test], rows[on_test]
-        test = test[~np.isin(groups[test], groups[train])]
+        trained = dict(zip(groups[train].tolist(), train.tolist(), strict=True))
+        leaks = np.isin(groups[test], groups[train])
+        pairs = [f"{ids[row]} = {ids[trained[groups[row]]]}" for row in test[leaks]]
+        left_out["of the test set, as a copy of a training photo or its like"], test = (
+            pairs,
+            test[~leaks],
+        )
         note = "the folder's own train / test split"
-    if left_out := len(ids) - len(train) - len(test):
-        note += f"; {left_out} repeated or related images left out"
+    if repeats := len(ids) - len(train) - len(test):
+        note += f"; {repeats} repeated or related images left out"
+    if others := sum(map(len, layout.left_out.values())) + len(left_out.get(BROKEN, ())):
+        note += f"; {others} other file(s) left out, which summary() names"
+    note = "; ".join(filter(None, [layout.note, note]))
     return Catalog(
-        name, title, list(classes), images, labels, train, test, note=note, groups=groups
+        name,
+        title,
+        list(layout.classes),
+        images,
+        labels,
+        train,
+        test,
+        note=note,
+        groups=groups,
+        left_out=left_out,
     )

@@ -1,4 +1,4 @@
-"""Data sets whose two sides are given as `filename,label` tables, as in CEC's family of code."""
+"""Data sets whose training and test images are given as `filename,label` tables, as in CEC's family of code."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fscil_lab.datasets.benchmark import Catalog
+from fscil_lab.datasets.label_tables import several_classes
 from fscil_lab.datasets.tables import read_columns
 from fscil_lab.errors import FscilError, listing
 from fscil_lab.images.files import FileImages
@@ -25,7 +26,7 @@ def split_tables(folder: Path) -> tuple[Path, Path] | None:
     return None
 
 
-def read_sides(folder: Path) -> tuple[Entries, Entries]:
+def read_split(folder: Path) -> tuple[Entries, Entries]:
     train, test = (read_columns(path, ["filename", "label"]) for path in split_tables(folder) or ())
     return train, test
 
@@ -45,13 +46,18 @@ def listed_catalog(
         raise FscilError(f"{root}: no training image is listed for {listing(unknown, 10)}.")
     finder = Finder(image_files(root))
     ids = [finder.path(file) for file, _ in (*train, *test)]
+    first: dict[str, str] = {}
+    for file, (_, name) in zip(ids, (*train, *test), strict=True):
+        if first.setdefault(file, name) != name:
+            raise several_classes(root, file, [first[file], name])
     if twice := sorted(set(ids[: len(train)]) & set(ids[len(train) :])):
         raise FscilError(f"{root}: listed for both training and test: {listing(twice, 10)}.")
+    once = np.sort(np.unique(ids, return_index=True)[1])  # however often a file is spelt anew
     return Catalog(
         classes=classes,
         images=FileImages(root, ids),
         labels=np.array([label[name] for _, name in (*train, *test)]),
-        train=np.arange(len(train)),
-        test=np.arange(len(train), len(ids)),
+        train=once[once < len(train)],
+        test=once[once >= len(train)],
         **about,
     )

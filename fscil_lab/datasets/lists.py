@@ -13,8 +13,8 @@ import numpy as np
 from fscil_lab import storage
 from fscil_lab.datasets.benchmark import Benchmark, Catalog
 from fscil_lab.datasets.listed import names_digest
-from fscil_lab.datasets.protocol import Protocol
-from fscil_lab.datasets.tables import read_lines
+from fscil_lab.datasets.protocol import Protocol, by_class
+from fscil_lab.datasets.tables import as_line, from_line, read_lines
 from fscil_lab.errors import FscilError, listing
 from fscil_lab.images.walk import Finder, children
 from fscil_lab.paths import PathLike
@@ -27,14 +27,22 @@ KNOWN_LISTS = {
 
 def export_lists(benchmark: Benchmark, folder: PathLike) -> None:
     sessions = range(benchmark.protocol.sessions + 1)
-    lists = {f"session_{t + 1}.txt": benchmark.train_rows(t) for t in sessions}
-    lists["test.txt"] = benchmark.test
-    lists["spare.txt"] = benchmark.pool[~np.isin(benchmark.pool, benchmark.shots)]
-    if taken := [name for name in children(Path(folder)) if name in lists or "session_" in name]:
-        raise FscilError(f"{folder} already holds {listing(taken, 3)}. Choose another folder.")
-    for name, rows in lists.items():
-        lines = "".join(f"{benchmark.images.ids[row]}\n" for row in rows)
-        storage.write_bytes(Path(folder, name), lines.encode())
+    spare = benchmark.pool[~np.isin(benchmark.pool, benchmark.shots)]
+    lists = {"test.txt": benchmark.test, "spare.txt": spare}
+    # The base session comes last: without it, what an interruption leaves is no shorter protocol.
+    lists |= {f"session_{t + 1}.txt": benchmark.train_rows(t) for t in reversed(sessions)}
+    contents = {
+        name: "".join(f"{as_line(benchmark.images.ids[row])}\n" for row in rows).encode()
+        for name, rows in lists.items()
+    }
+    inside = children(Path(folder).expanduser())
+    taken = [name for name in inside if name in lists or "session_" in name]
+    if others := [name for name in taken if inside[name].read_bytes() != contents.get(name)]:
+        raise FscilError(
+            f"{folder} already holds another {listing(others, 3)}. Choose another folder."
+        )
+    for name, content in contents.items():
+        storage.write_bytes(Path(folder, name).expanduser(), content)
 
 
 def import_lists(catalog: Catalog, folder: Path) -> Benchmark:
@@ -76,6 +84,11 @@ def import_lists(catalog: Catalog, folder: Path) -> Benchmark:
         shots=shots,
         source_rows=(catalog.train, catalog.test),
     )
+    if (
+        "spare.txt" in inside
+    ):  # in the order that they were exported in, which seeded redraws follow
+        pools = by_class(np.concatenate([new, spare]), labels, protocol.classes)[protocol.base :]
+        benchmark = replace(benchmark, pool=np.concatenate(pools))
     if catalog.published and protocol in catalog.protocols:
         standard = Benchmark.of(catalog, protocol)
         if all(
@@ -91,7 +104,7 @@ def _same(rows: np.ndarray, others: np.ndarray) -> bool:
 
 
 def _rows(path: Path, finder: Finder) -> np.ndarray:
-    names = read_lines(path)
+    names = list(map(from_line, read_lines(path)))
     rows = [finder.row(name) for name in names]
     if absent := [name for name, row in zip(names, rows, strict=True) if row is None]:
         raise FscilError(
@@ -124,13 +137,19 @@ def _spare_and_test(
     groups = np.arange(len(catalog.labels)) if catalog.groups is None else catalog.groups
     if "test.txt" in inside:
         test = _rows(inside["test.txt"], finder)
+        test = test[np.sort(np.unique(test, return_index=True)[1])]
     elif catalog.groups is None:
         test = catalog.test
     else:
         test = np.sort(np.concatenate([catalog.train, catalog.test]))
         test = test[~np.isin(groups[test], groups[listed])]
     if len(leaked := listed[np.isin(groups[listed], groups[test])]):
-        names = listing([catalog.images.ids[row] for row in leaked], 5)
-        raise FscilError(f"The lists train on test images, or on copies of them: {names}.")
+        ids, tested = catalog.images.ids, dict(zip(groups[test], test, strict=True))
+        pairs = [(row, tested[groups[row]]) for row in leaked]
+        # A paper's own lists stay whole: to it, two shots of one leaf are two images.
+        same = [len(set(catalog.images.digests(np.array(pair)))) == 1 for pair in pairs]
+        if any(same) or catalog.name == "folder":
+            names = listing([f"{ids[row]} = {ids[other]}" for row, other in pairs], 5)
+            raise FscilError(f"The lists train on test images, or on copies of them: {names}.")
     spare = _rows(inside["spare.txt"], finder) if "spare.txt" in inside else catalog.train
     return spare[~np.isin(spare, listed) & ~np.isin(groups[spare], groups[test])], test

@@ -9,7 +9,8 @@ import numpy as np
 
 from fscil_lab.datasets.benchmark import Benchmark, Catalog
 from fscil_lab.datasets.folder import split_classes
-from fscil_lab.datasets.listed import listed_catalog, read_sides, split_tables
+from fscil_lab.datasets.layout import Layout
+from fscil_lab.datasets.listed import listed_catalog, read_split, split_tables
 from fscil_lab.datasets.protocol import Protocol
 from fscil_lab.datasets.splitting import Splitting
 from fscil_lab.errors import FscilError
@@ -52,7 +53,7 @@ def load(root: Path, splitting: Splitting) -> Catalog:
             "Only its raw/color is used."
         )
     if split_tables(folder):
-        train, test = read_sides(folder)
+        train, test = read_split(folder)
         classes = list(dict.fromkeys(name for _, name in train))
         about = {"name": "plantvillage", "title": TITLE, "protocols": PROTOCOLS}
         return listed_catalog(folder, classes, train, test, note="split by its tables", **about)
@@ -71,7 +72,11 @@ def load(root: Path, splitting: Splitting) -> Catalog:
         )
     in_order = {name: found[name] for name in _in_order(found)}
     catalog = split_classes(
-        "plantvillage", TITLE, folder, in_order, splitting, lambda count: max(1, count - TRAIN)
+        "plantvillage",
+        TITLE,
+        Layout(folder, in_order),
+        splitting,
+        lambda count: max(1, count - TRAIN),
     )
     return replace(catalog, protocols=PROTOCOLS)
 

@@ -19,7 +19,7 @@ from fscil_lab.datasets.lists import import_lists
 from fscil_lab.datasets.protocol import Protocol
 from fscil_lab.datasets.splitting import Splitting
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.paths import PathLike, data_folder
+from fscil_lab.paths import PathLike, data_folders
 
 # Each has `TITLE`, `PROTOCOLS`, `present(root)` and `load(root, splitting)`.
 DATASETS: dict[str, Any] = {
@@ -60,14 +60,19 @@ def available(name: str, data: PathLike | None = None) -> bool:
         data: where named data sets lie, as for `benchmark`.
     """
     check_choice("data set", name, DATASETS)
-    return DATASETS[name].present(data_folder(data))
+    return any(DATASETS[name].present(root) for root in data_folders(data))
 
 
 def open_catalog(dataset: PathLike, data: PathLike | None, splitting: Splitting) -> Catalog:
     name = dataset_name(dataset)
     if name is None:
         return folder.load(Path(dataset).expanduser(), splitting)
-    return DATASETS[name].load(data_folder(data), splitting)
+    if splitting.classes:
+        raise FscilError(f"{name} has its own classes, so `classes` cannot apply.")
+    roots = data_folders(data)
+    root = next(filter(DATASETS[name].present, roots), roots[0])
+    catalog = DATASETS[name].load(root, splitting)
+    return catalog.without_broken() if splitting.skip_broken else catalog
 
 
 def choose_protocol(
@@ -100,17 +105,22 @@ def benchmark(
     lists: PathLike | None = None,
     groups: PathLike | None = None,
     group_pattern: str | None = None,
+    classes: str | None = None,
+    skip_broken: bool = False,
 ) -> Benchmark:
     """Open a benchmark by name, or make one of a folder with a subfolder for each class.
 
     Args:
         dataset: cifar100, miniimagenet, cub200, plantvillage, cotton, soy, leaves, or a folder.
-        data: where named data sets lie; else `FSCIL_LAB_DATA`, else the user's cache folder.
+        data: where named data sets lie; else `FSCIL_LAB_DATA`, else the user's data folder.
         base, ways, shots, sessions: the protocol, where it differs from the published one.
         split_seed: seeds the train / test split of data that has none, and `leaves` itself.
         lists: a folder of `session_N.txt` lists, which give the images and the default protocol.
         groups, group_pattern: which photos show one subject. Those are then all training images
             or all test images.
+        classes: for a folder that can be read in two ways: "top" or "deepest" for its folders at
+            that level, or a table in it, as "labels.csv" or "labels.csv:column".
+        skip_broken: leave out the files that cannot be read. `summary()` lists them.
 
     Returns:
         The `Benchmark`, with the field's standard shots.
@@ -122,7 +132,9 @@ def benchmark(
     """
     if split_seed < 0:
         raise FscilError(f"split_seed must be 0 or more, not {split_seed}.")
-    splitting = Splitting(split_seed, Path(groups) if groups else None, group_pattern)
+    splitting = Splitting(
+        split_seed, Path(groups) if groups else None, group_pattern, classes, skip_broken
+    )
     catalog = open_catalog(dataset, data, splitting)
     if (groups or group_pattern) and catalog.groups is None:
         raise FscilError(
@@ -141,8 +153,9 @@ def benchmark(
     name = dataset_name(dataset)
     source = {
         "dataset": NAMED + name if name else str(Path(dataset).expanduser().resolve()),
-        "data": str(data_folder(data).resolve()) if data else None,
+        "data": str(Path(data).expanduser().resolve()) if data else None,
         "split_seed": split_seed,
+        "skip_broken": skip_broken,
     }
     return replace(made, source=source)
 

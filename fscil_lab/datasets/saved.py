@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fscil_lab.datasets.benchmark import Benchmark, Catalog
-from fscil_lab.datasets.protocol import Protocol
+from fscil_lab.datasets.benchmark import Benchmark
+from fscil_lab.datasets.protocol import Protocol, by_class
 from fscil_lab.errors import FscilError, listing
+from fscil_lab.images.source import Images
 
 PARTS = ("base", "pool", "shots", "test")
 PLAIN = ("name", "title", "published", "note", "source", "is_validation")
@@ -23,8 +24,10 @@ def split_record(benchmark: Benchmark) -> dict[str, Any]:
     return record
 
 
-def restore_split(record: dict[str, Any], catalog: Catalog) -> Benchmark:
-    images = catalog.images
+def restore_split(
+    record: dict[str, Any], images: Images, source_rows: tuple[np.ndarray, ...] = ()
+) -> Benchmark:
+    """A folder has no `source_rows` of its own, so they are the split's images by class."""
     row_of = {name: row for row, name in enumerate(images.ids)}
     gone = [name for part in PARTS for name in record[part]["images"] if name not in row_of]
     if gone:
@@ -36,11 +39,13 @@ def restore_split(record: dict[str, Any], catalog: Catalog) -> Benchmark:
         parts[part] = np.array([row_of[name] for name in record[part]["images"]])
         labels[parts[part]] = record[part]["labels"]
     parts["shots"] = parts["shots"].reshape(-1, protocol.shots)
+    own = np.append(parts["base"], parts["pool"]), parts["test"]
     return Benchmark(
         classes=tuple(record["classes"]),
         protocol=protocol,
         images=images,
         labels=labels,
-        source_rows=(catalog.train, catalog.test),
+        source_rows=source_rows
+        or tuple(np.concatenate(by_class(np.sort(rows), labels, protocol.classes)) for rows in own),
         **parts | {key: record[key] for key in PLAIN},
     )

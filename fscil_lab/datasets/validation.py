@@ -11,7 +11,7 @@ import numpy as np
 
 from fscil_lab.datasets.benchmark import Benchmark, Catalog
 from fscil_lab.datasets.protocol import Protocol
-from fscil_lab.datasets.splitting import split_sides
+from fscil_lab.datasets.splitting import split_groups
 from fscil_lab.errors import FscilError
 
 
@@ -23,7 +23,7 @@ def validation_benchmark(benchmark: Benchmark) -> Benchmark:
     if groups is None:  # published sets hold a few repeated pictures
         groups = np.zeros(len(labels), np.int64)
         groups[rows] = benchmark.images.digests(rows)
-    train, queries = split_sides(rows, labels, groups, 0, lambda count: max(1, count // 5))
+    train, queries = split_groups(rows, labels, groups, 0, lambda count: max(1, count // 5))
 
     ways = min(real.ways, real.base // 3)
     sessions = real.base // 3 // ways

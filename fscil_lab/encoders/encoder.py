@@ -1,7 +1,7 @@
 """An encoder: a network that knows its preprocessing, its blocks and what it has seen."""
 
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from fscil_lab import storage
 from fscil_lab.encoders import adapters
 from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.errors import FscilError
+from fscil_lab.images.copies import BYTES
 from fscil_lab.images.transform import TestTransform
 from fscil_lab.paths import PathLike
 
@@ -38,6 +39,14 @@ class History:
     pictures: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64), compare=False)
     """Digests of the training images."""
     seed: int | None = None
+    signatures: np.ndarray = field(
+        default_factory=lambda: np.zeros((0, BYTES), np.uint8), compare=False
+    )
+    """Perceptual hashes of its `trained` training images, and then of their classes' test images."""
+    trained: int = 0
+
+    def without_signatures(self) -> "History":
+        return replace(self, signatures=self.signatures[:0], trained=0)
 
     def __post_init__(self) -> None:
         # Results are ranked by pretraining, so one thing needs one spelling.

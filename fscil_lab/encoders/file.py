@@ -16,6 +16,7 @@ from fscil_lab.encoders.backbones import Backbone, as_backbone, build_backbone
 from fscil_lab.encoders.encoder import Encoder, History
 from fscil_lab.encoders.importing import load_weights
 from fscil_lab.errors import FscilError
+from fscil_lab.images.copies import BYTES
 from fscil_lab.images.transform import TestTransform
 
 PROBE_TOLERANCE = 1e-3  # of the features' norm; another processor's rounding stays far below
@@ -31,10 +32,14 @@ def _encoded(values: np.ndarray, dtype: str) -> str:
 
 def metadata(encoder: Encoder, weights: Mapping[str, Tensor]) -> dict[str, str]:
     """Five plain keys that other code can read, and our own record."""
+    history = encoder.history
+    arrays = {
+        "pictures": _encoded(history.pictures, "<i8"),
+        "signatures": _encoded(history.signatures, "u1"),
+    }
     about = {
         "transform": asdict(encoder.transform),
-        "history": asdict(encoder.history)
-        | {"pictures": _encoded(encoder.history.pictures, "<i8")},
+        "history": asdict(history) | arrays,
         "own": encoder.own,
         "colour_orders": encoder.colour_orders,
         "probe": _encoded(encoder.probe().numpy(), "<f4"),
@@ -71,7 +76,11 @@ def restore(
     encoder = Encoder(network, name, transform, (*colours,), rotations, about.get("own", False))
     load_weights(path, encoder.network, weights, name)
     pictures = np.frombuffer(base64.b64decode(seen["pictures"]), "<i8")
-    encoder.history = History(**seen | {"classes": tuple(seen["classes"]), "pictures": pictures})
+    signatures = np.frombuffer(base64.b64decode(seen.get("signatures", "")), "u1").reshape(
+        -1, BYTES
+    )
+    arrays = {"classes": tuple(seen["classes"]), "pictures": pictures, "signatures": signatures}
+    encoder.history = History(**seen | arrays)
     encoder.colour_orders = about.get("colour_orders", 1)
     _check_probe(path, encoder, about)
     return encoder.eval()

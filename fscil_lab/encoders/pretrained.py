@@ -10,7 +10,7 @@ from fscil_lab.encoders.encoder import Encoder, History
 from fscil_lab.errors import FscilError
 from fscil_lab.images.transform import TestTransform
 
-ALIASES = backbones.ALIASES | {"resnet18": "resnet18.tv_in1k", "resnet50": "resnet50.a1_in1k"}
+ALIASES = backbones.ALIASES | {"resnet18": "resnet18.tv_in1k", "resnet50": "resnet50.tv_in1k"}
 DINOV2_SIZE = 224  # its weights are for 518 pixels, which takes seven times as long
 
 
@@ -19,9 +19,12 @@ def is_known(name: str) -> bool:
 
 
 class Pretrained(Encoder):
-    """`published` is a checksum of the weights as downloaded, which is the same on any machine."""
+    """`published` is a checksum of the weights as downloaded, which is the same on any machine.
 
-    def __init__(self, name: str) -> None:
+    It sees the `whole` photo, squashed; or else as timm crops it, without the ends of a wide one.
+    """
+
+    def __init__(self, name: str, whole: bool = True) -> None:
         with torch.random.fork_rng(devices=[]):
             model = backbones.pretrained_timm_model(ALIASES.get(name, name))
         card = model.pretrained_cfg
@@ -30,7 +33,7 @@ class Pretrained(Encoder):
         if "dinov2" in full_name:
             size = DINOV2_SIZE
             model.set_input_size(img_size=(size, size))
-        squash = card.get("crop_mode") == "squash"
+        squash = whole or card.get("crop_mode") == "squash"
         resize = max(size, int(size / card["crop_pct"]))
         transform = TestTransform(size, resize, squash, card["interpolation"])
         super().__init__(model, full_name, transform, (card["mean"], card["std"]))

@@ -27,12 +27,15 @@ class Scales:
 
 def comparison(results: Sequence[tuple[str, Result]], quoted: Sequence[str]) -> Table:
     """The table of `fscil_lab.compare`, of results under their names."""
-    groups: dict[tuple[str, str], list[tuple[str, Result]]] = {}
+    groups: list[list[tuple[str, Result]]] = []
     for name, result in results:
-        groups.setdefault((result.setup.split, result.setup.pretraining), []).append((name, result))
+        peers = (group for group in groups if all(_peers(result, other) for _, other in group))
+        if (group := next(peers, None)) is None:
+            groups.append(group := [])
+        group.append((name, result))
 
     rows, notes, scales = [], [], Scales()
-    for number, members in enumerate(groups.values(), 1):
+    for number, members in enumerate(groups, 1):
         first = members[0][1]
         ours = [_row(name, result, first, scales) for name, result in members]
         ours.sort(key=lambda row: -row["Last"])
@@ -43,7 +46,12 @@ def comparison(results: Sequence[tuple[str, Result]], quoted: Sequence[str]) -> 
     caption = "Accuracy in percent. Base, New and Harmonic are the last session's."
     if any("vs first" in row for row in rows):
         caption += " ± is the 95% interval over redraws; `vs first` is from the first result given."
-    return Table(rows).dropna(axis=1, how="all").captioned(caption, *notes, *scales.notes())
+    table = Table(rows).astype({"image size": "Int64"}).dropna(axis=1, how="all")
+    return table.captioned(caption, *notes, *scales.notes())
+
+
+def _peers(one: Result, other: Result) -> bool:
+    return one.setup.pretraining == other.setup.pretraining and one.setup.same_data(other.setup)
 
 
 def _row(name: str, result: Result, first: Result, scales: Scales) -> dict[str, Any]:
@@ -52,6 +60,8 @@ def _row(name: str, result: Result, first: Result, scales: Scales) -> dict[str, 
         "model": name,
         "source": scales.mark(setup.training or "not trained by us"),
         "backbone": setup.backbone,
+        "image size": setup.image_size,
+        "parameters (M)": setup.parameters and setup.parameters / 1e6,
         "pretraining": setup.pretraining,
         "head": setup.head + " + mirror" * setup.mirror,
         "shots": result.protocol.shots,

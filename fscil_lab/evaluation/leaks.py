@@ -1,33 +1,80 @@
 """Refusing a protocol that would flatter an encoder with what it was trained on."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.encoders import History
 from fscil_lab.errors import FscilError, listing
+from fscil_lab.images.copies import copies
+from fscil_lab.images.source import Images
+from fscil_lab.images.walk import folded
+
+# Public sets repeat a stray picture in another class. More than this share is that class itself.
+STRAY = 0.1
+
+
+def familiar(history: History, images: Images, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows it was trained on, and which at least belong to a class that it was trained on."""
+    trained = np.isin(images.digests(rows), history.pictures)
+    if not len(history.signatures):
+        return trained, trained
+    found, known = copies(images.signatures(rows), history.signatures).T
+    of_its_classes = trained.copy()
+    of_its_classes[found] = True
+    trained[found[known < history.trained]] = True
+    return trained, of_its_classes
 
 
 def check_no_leak(history: History, benchmark: Benchmark) -> None:
-    """Named data sets are known by their names, and folders by their pictures."""
-    same_data = history.dataset == benchmark.name != "folder"
-    in_test = np.zeros(len(benchmark.test), bool)
-    if len(history.pictures) and (same_data or "folder" in (benchmark.name, history.dataset)):
-        digests = benchmark.images.digests
-        same_data |= bool(np.isin(digests(benchmark.used_rows()), history.pictures).any())
-        in_test = np.isin(digests(benchmark.test), history.pictures)
-        if benchmark.name != "folder":  # a published split keeps its few repeats
-            in_test &= ~np.isin(digests(benchmark.test), digests(benchmark.base))
+    """It goes by the pictures, so that other names, sizes and formats hide nothing."""
+    same_name, base = history.dataset == benchmark.name != "folder", benchmark.protocol.base
+    trained_names, new = set(map(folded, history.classes)), range(base, len(benchmark.classes))
+    by_name = [label for label in new if folded(benchmark.classes[label]) in trained_names]
+    by_picture, leaked = [], np.zeros(0, np.int64)
+    # A published split is known by its name, and stays whole with the few repeats that it has.
+    if history.classes and not (same_name and benchmark.published):
+        rows = benchmark.used_rows()
+        trained, known = familiar(history, benchmark.images, rows)
+        counts, sizes = (
+            np.bincount(benchmark.labels[r], minlength=len(benchmark.classes))
+            for r in (rows[known], rows)
+        )
+        its_own = counts > np.maximum(1, STRAY * sizes)
+        by_picture, same_name = (
+            [label for label in new if its_own[label]],
+            same_name or its_own.any(),
+        )
+        leaked = rows[trained & np.isin(rows, benchmark.test)]
+        if (
+            len(leaked) and benchmark.name != "folder"
+        ):  # a data set's own repeats are no leak of ours
+            leaked = np.setdiff1d(leaked, benchmark.copied_pairs()[:, 0])
 
-    new, trained = benchmark.classes[benchmark.protocol.base :], set(history.classes)
-    if same_data and (seen := [name for name in new if name in trained]):
+    if seen := sorted({*by_picture, *(by_name if same_name else ())}):
+        names = listing([benchmark.classes[label] for label in seen], 5)
         raise FscilError(
-            f"This protocol calls {len(seen)} classes new that the encoder was trained on: "
-            f"{listing(seen, 5)}. Use its {len(history.classes)} base classes, or train on this "
-            "protocol."
+            f"This protocol calls {len(seen)} classes new that the encoder was trained on, going by "
+            f"their pictures or names: {names}. Use its {len(history.classes)} base classes, or "
+            "train on this protocol."
         )
-    if in_test.any():
-        names = [benchmark.images.ids[row] for row in benchmark.test[in_test]]
+    if len(leaked):
+        names = listing([benchmark.images.ids[row] for row in leaked], 5)
         raise FscilError(
-            f"This split tests on {len(names)} images that the encoder was trained on: "
-            f"{listing(names, 5)}. Evaluate the run's folder, which keeps its own split."
+            f"This split tests on {len(leaked)} images that the encoder was trained on, or on copies "
+            f"of them: {names}. Remove them, or evaluate the run's folder, which keeps its own split."
         )
+
+
+def with_pictures(history: History, benchmark: Benchmark) -> History:
+    """The history of an encoder that was trained on a benchmark's base classes."""
+    images, base = benchmark.images, benchmark.base
+    return replace(
+        history,
+        dataset=benchmark.name,
+        classes=benchmark.classes[: benchmark.protocol.base],
+        pictures=np.unique(images.digests(base)),
+        signatures=images.signatures(np.concatenate([base, benchmark.test_rows(0)])),
+        trained=len(base),
+    )

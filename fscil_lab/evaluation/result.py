@@ -41,6 +41,16 @@ class Setup:
     """Where they came from: images, a recording or a file."""
     seed: int | None = None
     validation: bool = False
+    pictures: str = field(default="", compare=False)
+    """Equal for the same pictures in the same roles, whatever their names; "" if not known."""
+    image_size: int | None = field(default=None, compare=False)
+    parameters: int | None = field(default=None, compare=False)
+    """Of the encoder. Neither is known of a feature file."""
+
+    def same_data(self, other: "Setup") -> bool:
+        if self.pictures and other.pictures:
+            return self.pictures == other.pictures
+        return self.split == other.split
 
     @property
     def training(self) -> str:

@@ -35,9 +35,13 @@ def predict_sessions(learner: Learner, benchmark: Benchmark, shots: np.ndarray) 
         final = scores(protocol.sessions)
         seen = np.array([protocol.seen(t) for t in range(protocol.sessions + 1)])
         tested = np.searchsorted(benchmark.labels[benchmark.test], seen)
-        return [
-            final[:images, :classes].argmax(1) for images, classes in zip(tested, seen, strict=True)
-        ]
+        best, peak, predictions = np.zeros(len(final), np.int64), np.full(len(final), -np.inf), []
+        for images, first, classes in zip(tested, [0, *seen], seen, strict=False):
+            arrived = final[:, first:classes].argmax(1) + first
+            score = np.take_along_axis(final, arrived[:, None], 1)[:, 0]
+            best, peak = np.where(score > peak, arrived, best), np.maximum(score, peak)
+            predictions.append(best[:images].copy())
+        return predictions
 
     predictions = [scores(0).argmax(1)]
     for session, new in enumerate(np.split(shots, protocol.sessions), 1):
@@ -86,6 +90,7 @@ def describe(learner: Learner, features: Features, benchmark: Benchmark) -> Setu
     if benchmark.name == "miniimagenet" and pretraining not in ("none", NOT_STATED):
         pretraining += ", which has seen these classes"
     scored = [ids[row] for row in np.append(benchmark.shots, benchmark.test).tolist()]
+    parameters = sum(p.numel() for p in features.encoder.parameters())
     return Setup(
         model=history.name,
         backbone=features.encoder.backbone,
@@ -101,4 +106,15 @@ def describe(learner: Learner, features: Features, benchmark: Benchmark) -> Setu
         features=features.origin,
         seed=history.seed,
         validation=benchmark.is_validation,
+        image_size=features.encoder.transform.size if parameters else None,
+        parameters=parameters or None,
+        pictures=_pictures(features, benchmark),
     )
+
+
+def _pictures(features: Features, benchmark: Benchmark) -> str:
+    if (digests := features.digests) is None:
+        return ""
+    parts = benchmark.base, benchmark.shots.ravel(), benchmark.test
+    labelled = [np.sort(digests[rows] ^ benchmark.labels[rows]).tobytes() for rows in parts]
+    return storage.digest(*labelled)

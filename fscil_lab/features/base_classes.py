@@ -1,6 +1,6 @@
 """What a head may know of session 0: statistics of the base classes' training features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import torch
@@ -66,14 +66,19 @@ class BaseClasses:
         residuals = joined(self.features) - self.joined_means[self.labels]
         return residuals.T @ residuals / max(1, len(residuals) - len(self.counts))
 
-    @cached_property
-    def root_covariances(self) -> Tensor:
-        """(C, M, d, d): each class's covariance of the `signed_root` features."""
-        classes = self.features[self.labels.argsort(stable=True)].split(self.counts.tolist())
-        return torch.stack([covariance(signed_root(members)) for members in classes])
+    def root_factors(self) -> Iterator[Tensor]:
+        """For each class, F (M, rank, d) such that FᵀF is its covariance of `signed_root` features."""
+        if (recorded := vars(self).get("root_covariances")) is not None:
+            values, vectors = torch.linalg.eigh(recorded)
+            yield from (vectors * values.clamp(min=0).sqrt()[..., None, :]).mT
+            return
+        for rows in self.labels.argsort(stable=True).split(self.counts.tolist()):
+            yield covariance_factor(signed_root(self.features[rows]))
 
 
-def covariance(features: Tensor) -> Tensor:
-    """(..., N, M, d) -> (..., M, d, d), unbiased; 0 for a single image."""
-    residuals = (features - features.mean(-3, keepdim=True)).transpose(-3, -2)
-    return residuals.mT @ residuals / max(1, features.shape[-3] - 1)
+def covariance_factor(features: Tensor) -> Tensor:
+    """(N, M, d) -> F (M, at most min(N, d), d), with FᵀF the unbiased covariance; 0 for N = 1."""
+    residuals = (features - features.mean(0)).transpose(0, 1) / max(1, len(features) - 1) ** 0.5
+    return (
+        torch.linalg.qr(residuals, mode="r").R if len(features) > features.shape[-1] else residuals
+    )

@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fscil_lab import storage
+from fscil_lab.devices import setting
 from fscil_lab.encoders import Encoder, virtual_images
 from fscil_lab.errors import FscilError
 from fscil_lab.images.source import Images
@@ -29,8 +31,17 @@ def frozen_copy(encoder: Encoder, device: torch.device) -> Encoder:
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
-    """No gradients, and true float32: CUDA convolutions otherwise round to 10 bits."""
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    """No gradients, and true float32: a GPU may otherwise round its inputs to 10 bits."""
+    backends: Any = torch.backends
+    operations = (
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    )
+    with torch.no_grad(), contextlib.ExitStack() as stack:
+        for operation in operations:
+            stack.enter_context(setting(operation, "fp32_precision", "ieee"))
         yield
 
 

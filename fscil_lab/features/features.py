@@ -68,6 +68,15 @@ class Features:
         """The base classes' training features, and their statistics."""
         return self._base_classes()
 
+    @cached_property
+    def digests(self) -> np.ndarray | None:
+        """Of each row's picture; None for features that did not come from images."""
+        if self.origin != Features.origin:
+            return None
+        digests, rows = np.zeros(len(self._known), np.int64), self.benchmark.used_rows()
+        digests[rows] = self.benchmark.images.digests(rows)
+        return digests
+
     @property
     def test(self) -> Tensor:
         """(N, M, d) of the test images, sorted by class."""

@@ -28,6 +28,7 @@ from fscil_lab.images.source import AbsentImages, NeedsImages
 from fscil_lab.paths import bundled
 
 POOL = 20  # recorded training images of each new class, the standard shots first
+PICTURES = "base_pictures.safetensors"  # the hashes that a data set's recordings share
 SMALL = 500_000  # parameters; a larger encoder is stored in float16
 STATISTICS = ("means", "joined_means", "covariance")
 HOW_TO_GET = (
@@ -80,7 +81,11 @@ class Recording:
     @cached_property
     def encoder(self) -> Encoder:
         """The trained encoder."""
-        return Encoder.load(self.stem.with_suffix(".safetensors"))
+        encoder = Encoder.load(self.stem.with_suffix(".safetensors"))
+        tensors, about = storage.read_tensors(self.stem.with_name(PICTURES), "recording")
+        signatures = tensors["signatures"].numpy()
+        encoder.history = replace(encoder.history, signatures=signatures, trained=about["trained"])
+        return encoder
 
     @property
     def dataset(self) -> str:
@@ -177,6 +182,9 @@ def record(
 ) -> None:
     """Write a recording. `extras` adds mirrored features and per-class covariances."""
     encoder, halved = deepcopy(encoder), sum(p.numel() for p in encoder.parameters()) > SMALL
+    seen, encoder.history = encoder.history, encoder.history.without_signatures()
+    hashes = {"signatures": torch.tensor(seen.signatures)}
+    storage.write_tensors(stem.with_name(PICTURES), "recording", hashes, {"trained": seen.trained})
     if halved:  # rounded first, so that the features are those of the stored weights
         encoder.network.half().float()
     if benchmark.name == "cifar100":
@@ -190,7 +198,8 @@ def record(
             parts = {name: getattr(features.base, name) for name in STATISTICS}
             parts |= _fixed_point(features[rows])
             if extras:
-                parts["root_covariances"] = features.base.root_covariances.half()
+                covariances = [factor.mT @ factor for factor in features.base.root_factors()]
+                parts["root_covariances"] = torch.stack(covariances).half()
             tensors |= {f"{'mirror' if mirror else 'plain'}.{k}": v for k, v in parts.items()}
         path = stem.with_suffix(".features.safetensors")
         storage.write_tensors(path, "recording", tensors, {"classes": benchmark.classes})

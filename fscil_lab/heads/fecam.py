@@ -7,24 +7,26 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fscil_lab.config import Positive, Weight
-from fscil_lab.features.base_classes import BaseClasses, covariance, signed_root
+from fscil_lab.features.base_classes import BaseClasses, covariance_factor, signed_root
 from fscil_lab.heads.head import Head
 
 
 @dataclass
-class Gaussians:
-    centres: Tensor
-    """(C, M, d): n(√w_c)."""
-    whitening: Tensor
-    """(C, M, d, d): W with WᵀW = R_c⁻¹."""
+class Gaussian:
+    """One class. Its shrunk covariance is cI + UᵀU, whose inverse is (I − LᵀL)/c by Woodbury's
+    identity. L has a row for each of its images, so a wide feature needs no d × d matrix."""
 
-    def closeness(self, queries: Tensor) -> list[Tensor]:
-        """For each class, −Σ_m δᵀR_c⁻¹δ of queries (Q, M, d)."""
-        points = F.normalize(signed_root(queries), dim=-1).transpose(0, 1)
-        return [
-            -((points - centre[:, None]) @ whitening.mT).square_().sum((0, 2))
-            for centre, whitening in zip(self.centres, self.whitening, strict=True)
-        ]
+    centre: Tensor
+    """(M, 1, d): n(√w_c)."""
+    scale: Tensor
+    """(M, 1, d): the deviations that make a correlation matrix of it, over √c."""
+    lift: Tensor
+    """(M, rank, d): L."""
+
+    def closeness(self, points: Tensor) -> Tensor:
+        """−Σ_m δᵀR_c⁻¹δ of points n(√f(x)), (M, Q, d) -> (Q,)."""
+        scaled = (points - self.centre).mul_(self.scale)
+        return (scaled @ self.lift.mT).square_().sum((0, 2)) - scaled.square_().sum((0, 2))
 
 
 class FeCAM(Head):
@@ -38,25 +40,25 @@ class FeCAM(Head):
     gamma_off_diagonal: Weight = 100.0
     """γ₂, the shrinkage of the covariances."""
 
-    def gaussians(self, means: Tensor, covariances: Tensor) -> Gaussians:
-        """Shrink by Σ + γ₁V₁I + γ₂V₂(11ᵀ − I), and rescale to a correlation matrix R_c."""
-        width = covariances.shape[-1]
-        identity = torch.eye(width, dtype=covariances.dtype)
-        trace = (covariances * identity).sum((-2, -1), keepdim=True)
-        diagonal = (trace / width).clamp(min=1e-8)  # one shot has no variance at all
-        off = (covariances.sum((-2, -1), keepdim=True) - trace) / (width * (width - 1))
+    def gaussian(self, mean: Tensor, factor: Tensor) -> Gaussian:
+        """Shrink Σ = FᵀF by Σ + γ₁V₁I + γ₂V₂(11ᵀ − I): mean (M, d), factor F (M, rank, d)."""
+        width, factor = mean.shape[-1], factor.double()
+        variances = factor.square().sum(1, keepdim=True)
+        trace, total = variances.sum(2, keepdim=True), factor.sum(2).square().sum(1)[:, None, None]
+        added = self.gamma_diagonal * (trace / width).clamp(min=1e-8)  # one shot has no variance
+        off = (total - trace) / (width * (width - 1))
         # A negative mean, or a γ₂ far above γ₁, could leave the matrix without an inverse.
-        added = self.gamma_diagonal * diagonal
         added_off = torch.minimum(self.gamma_off_diagonal * off.clamp(min=0), 0.99 * added)
-        shrunk = covariances + added * identity + added_off * (1 - identity)
-        deviations = shrunk.diagonal(dim1=-2, dim2=-1).sqrt()
-        root = torch.linalg.cholesky(shrunk / deviations[..., None] / deviations[..., None, :])
-        whitening = torch.linalg.solve_triangular(root, identity, upper=False)
-        return Gaussians(F.normalize(signed_root(means), dim=-1), whitening)
+        c, rows = added - added_off, torch.cat([factor, added_off.sqrt().expand(-1, 1, width)], 1)
+        root = torch.linalg.cholesky(rows @ rows.mT + c * torch.eye(rows.shape[1]))
+        lift = torch.linalg.solve_triangular(root, rows, upper=False)
+        centre = F.normalize(signed_root(mean), dim=-1)[:, None]
+        return Gaussian(centre, ((variances + added) / c).sqrt().to(mean), lift.to(mean))
 
-    def prepare(self, base: BaseClasses) -> Gaussians:
-        return self.gaussians(base.means, base.root_covariances)
+    def prepare(self, base: BaseClasses) -> list[Gaussian]:
+        return list(map(self.gaussian, base.means, base.root_factors()))
 
-    def scores(self, base: Gaussians, shots: Tensor, queries: Tensor) -> Tensor:
-        new = self.gaussians(shots.mean(1), covariance(signed_root(shots)))
-        return torch.stack(base.closeness(queries) + new.closeness(queries), 1)
+    def scores(self, base: list[Gaussian], shots: Tensor, queries: Tensor) -> Tensor:
+        new = [self.gaussian(own.mean(0), covariance_factor(signed_root(own))) for own in shots]
+        points = F.normalize(signed_root(queries), dim=-1).transpose(0, 1)
+        return torch.stack([each.closeness(points) for each in (*base, *new)], 1)

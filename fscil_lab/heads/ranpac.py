@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from fscil_lab.config import Count, Fraction, Size
+from fscil_lab.config import Fraction, Seed, Size
 from fscil_lab.features.base_classes import BaseClasses
 from fscil_lab.heads.head import Head
 from fscil_lab.heads.teen import likeness
@@ -69,7 +69,7 @@ class RanPAC(Head):
     """a, the weight of the shots' own mean. Its paper has 0.75 for CIFAR-100, else 0.9."""
     samples: Size = 800
     """The features that are drawn for each new class."""
-    seed: Count = 0
+    seed: Seed = 0
     """Of the random features and of those draws."""
 
     def prepare(self, base: BaseClasses) -> Prepared:

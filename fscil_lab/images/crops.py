@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 ATTEMPTS = 10  # as torchvision's RandomResizedCrop
+CPU_PIXELS = 2**18  # resized at a time, so that they stay in its cache
 LARGE = 96  # from this side up, a CPU resizes uint8 images faster one at a time
 
 
@@ -79,6 +80,9 @@ def crop(images: Tensor, boxes: np.ndarray, flips: np.ndarray, size: int) -> Ten
     inside = boxes.min() >= 0 and (boxes[:, :2] + boxes[:, 2:]).max() <= side
     if images.device.type == "cpu" and side >= LARGE and inside:
         return _crop_singly(images, boxes, flips, size)
+    if images.device.type == "cpu" and len(images) > (most := max(1, CPU_PIXELS // side**2)):
+        parts = (slice(start, start + most) for start in range(0, len(images), most))
+        return torch.cat([crop(images[part], boxes[part], flips[part], size) for part in parts])
     # Resizing is linear along each axis, so all three steps are two matrix products.
     top, left, height, width = torch.from_numpy(boxes).float().to(images.device).T
     down, across = _resampling(top, height, side, size), _resampling(left, width, side, size)

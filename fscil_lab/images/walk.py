@@ -1,18 +1,33 @@
-"""Finding images and classes in folders, past the litter that computers leave in them."""
+"""Finding images in folders, past the litter that computers leave in them."""
 
 import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fscil_lab.errors import FscilError, listing
+from fscil_lab.images.decode import UNSUPPORTED, is_image
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".heic", ".heif", ".avif"}
-SUFFIXES |= {".bmp", ".gif", ".ppm", ".pgm"}
+SUFFIXES |= {".bmp", ".gif", ".ppm", ".pgm", ".jp2"}
+TABLES = {".csv", ".tsv", ".txt"}
+NO_PICTURES = {".json", ".xml", ".md", ".yaml", ".npy", ".mat", ".xmp", ".db", ".ini"}
+SPREADSHEETS = {".xlsx", ".xls", ".ods"}
 LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 MAX_IMAGES = 2_000_000  # ImageNet-1k has 1.3 million
+
+
+def readable_name(name: str) -> str:
+    """The one spelling of a name, however a file system stores its accents.
+
+    Bytes that are not UTF-8 are from an old archive, and are read as Windows' Western letters.
+    """
+    if re.search("[\udc80-\udcff]", name):
+        name = name.encode(errors="surrogateescape").decode("cp1252", "replace")
+    return unicodedata.normalize("NFC", name).strip()
 
 
 def folded(name: str) -> str:
@@ -36,9 +51,20 @@ def children(folder: Path) -> dict[str, Path]:
     return {folded(path.name): path for path in inside if not _is_litter(path.name)}
 
 
-def image_files(root: Path) -> list[str]:
-    """The images anywhere under `root`, as relative POSIX paths in natural order."""
-    found: list[str] = []
+@dataclass
+class Contents:
+    """What lies anywhere under a folder, as relative POSIX paths."""
+
+    images: list[str] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)
+    """Text files and spreadsheets, which may hold labels."""
+    unsupported: list[str] = field(default_factory=list)
+    """Pictures in a format that is not read, and links that lead nowhere."""
+
+
+def walk(root: Path) -> Contents:
+    """It follows links. Images come in natural order."""
+    found = Contents()
 
     def visit(folder: str, prefix: str, above: frozenset[str]) -> None:
         real = os.path.realpath(folder)
@@ -46,20 +72,39 @@ def image_files(root: Path) -> list[str]:
             return
         with os.scandir(folder) as entries:
             for entry in entries:
+                name, suffix = prefix + entry.name, entry.name[entry.name.rfind(".") :].lower()
                 if _is_litter(entry.name):
                     continue
                 if entry.is_dir():
-                    visit(entry.path, f"{prefix}{entry.name}/", above | {real})
-                elif entry.name[entry.name.rfind(".") :].lower() in SUFFIXES:
-                    found.append(prefix + entry.name)
-                    if len(found) > MAX_IMAGES:
-                        raise FscilError(f"{root} holds over {MAX_IMAGES:,} images, the limit.")
+                    visit(entry.path, f"{name}/", above | {real})
+                elif suffix in SUFFIXES:
+                    found.images.append(name)
+                elif suffix in TABLES or suffix in SPREADSHEETS:
+                    found.tables.append(name)
+                elif suffix in UNSUPPORTED or (entry.is_symlink() and not entry.is_file()):
+                    found.unsupported.append(name)
+                elif suffix not in NO_PICTURES and entry.is_file() and is_image(entry.path):
+                    found.images.append(name)
+                if len(found.images) > MAX_IMAGES:
+                    raise FscilError(f"{root} holds over {MAX_IMAGES:,} images, the limit.")
 
     if not root.is_dir():
         raise FscilError(f"There is no folder {root}.")
     visit(str(root), "", frozenset())
     # By stem first, so that saving a photo in another format does not move it.
-    return sorted(found, key=lambda path: (natural_key(path.rpartition(".")[0]), path))
+    found.images.sort(key=lambda path: (natural_key(without_suffix(path)), path))
+    found.tables.sort()
+    found.unsupported.sort()
+    return found
+
+
+def image_files(root: Path) -> list[str]:
+    return walk(root).images
+
+
+def without_suffix(path: str) -> str:
+    stem, dot, suffix = path.rpartition(".")
+    return stem if dot and f".{suffix.lower()}" in SUFFIXES else path
 
 
 def by_folder(paths: Sequence[str], depth: int = 0) -> dict[str, list[str]]:
@@ -68,19 +113,23 @@ def by_folder(paths: Sequence[str], depth: int = 0) -> dict[str, list[str]]:
     for path in paths:
         parts = path.split("/")
         if len(parts) > depth + 1:
-            grouped[unicodedata.normalize("NFC", parts[depth])].append(path)
-    return {name: grouped[name] for name in sorted(grouped, key=natural_key)}
+            grouped[parts[depth]].append(path)
+    named = defaultdict(list)
+    for name, files in grouped.items():
+        named[readable_name(name)] += files
+    return {name: named[name] for name in sorted(named, key=natural_key)}
 
 
-def unwrapped(root: Path) -> tuple[Path, list[str]]:
-    """The folder that holds the class folders, and its images. Unzipping often adds a level."""
-    paths = image_files(root)
+def wrapping_folders(paths: Sequence[str]) -> str:
+    """The levels, such as `download/photos/`, that unzipping has put around the class folders."""
+    prefix = ""
     while len(folders := by_folder(paths)) == 1:
         (inside,) = folders.values()
         if len(by_folder(inside, 1)) < 2 and not all(path.count("/") > 1 for path in inside):
             break  # a single class
-        root, paths = root / inside[0].split("/")[0], [path.split("/", 1)[1] for path in inside]
-    return root, paths
+        prefix += inside[0].split("/")[0] + "/"
+        paths = [path.split("/", 1)[1] for path in inside]
+    return prefix
 
 
 def locate(root: Path, names: str, holds_it: Callable[[Path], bool]) -> Path | None:
@@ -105,19 +154,20 @@ class Finder:
             for start in range(len(parts)):
                 self.by_ending["/".join(parts[start:])].append(row)
 
-    def row(self, name: str) -> int | None:
-        """The row of the file that shares the longest ending with `name`, if any does."""
+    def rows(self, name: str) -> list[int]:
+        """Of the files that share the longest ending with `name`."""
         if name in self.exact:
-            return self.exact[name]
+            return [self.exact[name]]
         parts = folded(name).replace("\\", "/").split("/")
-        for start in range(len(parts)):
-            rows = self.by_ending.get("/".join(parts[start:]), [])
-            if len(rows) > 1:
-                options = listing([self.paths[row] for row in rows], 5)
-                raise FscilError(f"{name!r} could be any of {options}. Give its folder too.")
-            if rows:
-                return rows[0]
-        return None
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        return next((self.by_ending[end] for end in endings if end in self.by_ending), [])
+
+    def row(self, name: str) -> int | None:
+        """The one such row, if there is any."""
+        if len(rows := self.rows(name)) > 1:
+            options = listing([self.paths[row] for row in rows], 5)
+            raise FscilError(f"{name!r} could be any of {options}. Give its folder too.")
+        return rows[0] if rows else None
 
     def path(self, name: str) -> str:
         """The file's real path. An absent one keeps its name, and is reported when it is read."""

@@ -3,6 +3,9 @@
 import numpy as np
 
 from fscil_lab.datasets.protocol import by_class
+from fscil_lab.errors import FscilError
+
+MOST_DRAWS = 10**7
 
 
 def episode_shape(labels: np.ndarray, ways: int, images: int) -> tuple[int, int]:
@@ -17,6 +20,10 @@ def draw_episodes(
     """(episodes, ways, images) positions. A class that is too small repeats some of its images."""
     members = by_class(np.arange(len(labels)), labels, labels.max() + 1)
     ways, images = episode_shape(labels, ways, images)
+    if episodes * ways * images > MOST_DRAWS:
+        raise FscilError(
+            f"An epoch's episodes may draw {MOST_DRAWS:,} images, not {episodes * ways * images:,}."
+        )
     return np.array(
         [
             [

@@ -51,6 +51,7 @@ class MoTiC(Method):
         Preset("paper", on=OTHER_DATA, **SMALL_DATA, lambda_moti=1.5, views=3),
         Preset("smoke quick fast best", form="paper", views=3),
         Preset("smoke quick", **SMALL_DATA, lambda_moti=1.0),
+        Preset("fast best", on="cifar100", temperature=0.03, queue_size=4096, key_momentum=0.995),
     )
 
     ssc: bool = True

@@ -73,8 +73,22 @@ SHORT = [
     Preset("smoke", **sizes(16, 16, 16), epochs=2, batch_size=32, train_images=8, test_images=5),
 ]
 
+TUNED_DATA = "cifar100 plantvillage leaves folder"
 TUNED = [
-    Preset("fast best", **MUON, head=Bayes(favour_new=4), mirror=True),
+    Preset("fast best", schedule="linear", warmup=0.05, views=1, head="bayes", mirror=True),
+    Preset("fast best", on="miniimagenet cotton soy", **MUON, muon_lr=0.03),
+    Preset("fast", on="miniimagenet", epochs=80),
+    Preset("fast", on="cotton soy", epochs=60),
+    Preset("fast best", on="cub200", optimizer="sgd", momentum=0.9, lr=0.1, encoder_lr=0.005),
+    Preset("fast", on="cub200", epochs=28),
+    Preset("fast best", on=TUNED_DATA, **MUON, backbone="resnet9", logit_scale=24),
+    Preset("fast best", on=TUNED_DATA, size_schedule=(0.5, 0.75, 0.75, 1)),
+    Preset("fast best", on=TUNED_DATA, head=Bayes(favour_new=10, prior_floor=1.5)),
+    Preset("fast best", on="cifar100", **sizes(32, 32, 32), epochs=56, batch_size=128),
+    Preset("fast best", on="cifar100", crop="pad_or_resized", crop_area=0.5, crop_ratio=1),
+    Preset("fast best", on="cifar100", auto_augment="cifar10", auto_augment_probability=0.5),
+    Preset("fast", on="cifar100", muon_lr=0.035),
+    Preset("best", on="cifar100", backbone="resnet12", epochs=200, muon_lr=0.015),
 ]
 
 PRESETS = [*PAPER, *SHORT, *TUNED]

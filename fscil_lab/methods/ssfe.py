@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from pydantic import field_serializer, field_validator
 from torch import Tensor, nn
 
-from fscil_lab.config import Count, Fraction, Positive, Size, Weight
+from fscil_lab.config import Count, Fraction, Positive, Seed, Size, Weight
 from fscil_lab.encoders.backbones import as_backbone, stored_backbone
 from fscil_lab.methods.building import build_encoder
 from fscil_lab.methods.interfaces import Stage, TwoStage
@@ -123,7 +123,7 @@ class SSFE(TwoStage, Method):
     """Its learning-rate multiplier after 40% and after 80% of its epochs."""
     teacher_optimizer: Literal["sgd", "muon"] = "sgd"
     """`sgd` is the released recipe, with no momentum. `muon` has a linear schedule."""
-    teacher_seed: Count = 0
+    teacher_seed: Seed = 0
     """Apart from the run's seed, so that one teacher serves all students."""
 
     _check_teacher = field_validator("teacher", mode="plain")(_as_teacher)

@@ -47,7 +47,8 @@ def grouped(runs: Iterable[Trained], ignoring: Sequence[str] = ()) -> list[list[
     groups: dict[str, list[Trained]] = {}
     for run in runs:
         settings = {key: value for key, value in run.settings.items() if key not in ignoring}
-        key = [run.result.setup.model, run.about.get("code"), run.result.setup.split, settings]
+        setup = run.result.setup
+        key = [setup.model, run.about.get("code"), setup.split, setup.pictures, settings]
         groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
     return list(groups.values())
 

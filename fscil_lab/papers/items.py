@@ -144,21 +144,27 @@ def export(
         if (out / INDEX).exists()
         else {"files": {}, "items": []}
     )
-    foreign = [
-        n
-        for n in files
-        if (out / n).exists() and storage.digest((out / n).read_bytes()) != written["files"].get(n)
-    ]
+    present = {n: storage.digest((out / n).read_bytes()) for n in files if (out / n).exists()}
+    # A file is ours if it is as we last wrote it, or as an interrupted export was about to.
+    ours = {n: {written["files"].get(n), written.get("pending", {}).get(n)} for n in present}
+    foreign = [name for name, digest in present.items() if digest not in ours[name]]
     if foreign and not overwrite:
         raise FscilError(
             f"{out} holds files that you changed or made: {listing(foreign, 5)}. Choose another "
             "folder, or ask to overwrite them."
         )
+    fresh = {name: storage.digest(content) for name, content in files.items()}
+    pending = {"files": written["files"] | present, "pending": written.get("pending", {}) | fresh}
+    storage.write_json(out / INDEX, "figures", written | pending)
     for name, content in files.items():
         storage.write_bytes(out / name, content)
-    digests = written["files"] | {name: storage.digest(content) for name, content in files.items()}
+    still = {name: digest for name, digest in pending["pending"].items() if name not in fresh}
     items = {row["item"]: row for row in (*written["items"], *rows)}
-    storage.write_json(out / INDEX, "figures", {"items": list(items.values()), "files": digests})
+    storage.write_json(
+        out / INDEX,
+        "figures",
+        {"items": list(items.values()), "files": written["files"] | fresh, "pending": still},
+    )
     return Table(rows).captioned(
         f"Written to {out}.", *(f"Left out: {problem}" for problem in evidence.problems)
     )

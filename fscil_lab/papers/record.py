@@ -10,7 +10,7 @@ from fscil_lab.analysis import layer_cka
 from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.encoders import History
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.evaluation.leaks import check_no_leak
+from fscil_lab.evaluation.leaks import check_no_leak, with_pictures
 from fscil_lab.features.recordings import record, write_about
 from fscil_lab.papers.recipes import ABLATION, LAMBDAS, RECIPES, Recipe, is_sweep, open_benchmark
 from fscil_lab.paths import PathLike
@@ -83,15 +83,12 @@ class Recorder:
                 "command": f'{command} --encoder data/{name}.safetensors --credit "{credit}" '
                 f'--hardware "{hardware}"',
             }
-            encoder.history = History(
-                method.label,
-                scale=f"{recipe.preset} recipe, {method.epochs} epochs, trained by {credit}",
-                dataset=dataset,
-                classes=benchmark.classes[: benchmark.protocol.base],
-            )
+            scale = f"{recipe.preset} recipe, {method.epochs} epochs, trained by {credit}"
+            encoder.history = History(method.label, scale=scale)
         else:
             raise FscilError("A bare encoder file needs --credit (who trained it) and --hardware.")
         if recipe.weights:
+            encoder.history = with_pictures(encoder.history, benchmark)
             record(self.out / name, encoder, benchmark, about, extras=name == "cifar100/motic")
         else:
             write_about(self.out / name, about)

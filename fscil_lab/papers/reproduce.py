@@ -65,8 +65,8 @@ def _tasks(
     """The runs, and how to get the data that is missing."""
     check_choice("item", item, ITEMS)
     check_choice("preset", preset, PRESETS)
-    if seeds < 1:
-        raise FscilError(f"seeds must be 1 or more, not {seeds}.")
+    if not 1 <= seeds <= 100:
+        raise FscilError(f"seeds must be from 1 to 100, not {seeds}.")
     needs = ITEMS[item].needs
     splits = {(need.dataset, need.base): need for need in needs}
     opened = {key: _open(need, data, lists, download) for key, need in splits.items()}

@@ -81,8 +81,8 @@ def views_figure(
     benchmark = as_benchmark(benchmark)
     method = as_method(method).resolve(preset, benchmark.name)
     rows = sample_rows(benchmark, range(min(4, benchmark.protocol.base)), 1)[0]
-    pixels, aspects = benchmark.images.squares(rows, method.stored_size)
-    images = torch.from_numpy(np.array(pixels)).permute(0, 3, 1, 2)
+    pixels, aspects, slots = benchmark.images.squares(rows, method.stored_size)
+    images = torch.from_numpy(np.array(pixels[slots])).permute(0, 3, 1, 2)
     views = method.draw_views(images, aspects, np.random.default_rng(seed))
     copies = views[0, 0].numel() // views.shape[-3:].numel()
     names = [f"{360 * m // copies}°" if copies <= 4 else f"copy {m + 1}" for m in range(copies)]

@@ -1,9 +1,11 @@
 """Scoring a run, a recording or any encoder on a benchmark, and setting results side by side."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fscil_lab.datasets import registry
+from fscil_lab.datasets.layout import describe_left_out
 from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.errors import FscilError
 from fscil_lab.evaluation.result import Result
@@ -110,7 +112,10 @@ def evaluate_on(
             except NeedsImages:
                 if not (data or present):  # no download that the user has not asked for
                     raise
-    return evaluate(model, benchmark_for(model, dataset, data, **split), **how)
+    benchmark = benchmark_for(model, dataset, data, **split)
+    for line in describe_left_out(benchmark.left_out, 100):
+        print(line, file=sys.stderr)
+    return evaluate(model, benchmark, **how)
 
 
 Results = Result | Sources | Iterable[Result] | Mapping[str, Result]

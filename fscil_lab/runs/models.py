@@ -5,20 +5,23 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fscil_lab.datasets import registry
 from fscil_lab.datasets.benchmark import Benchmark
-from fscil_lab.datasets.folder import class_folders
 from fscil_lab.datasets.registry import BenchmarkLike, as_benchmark
 from fscil_lab.encoders import Encoder, opening, pretrained
 from fscil_lab.encoders.backbones import WeightsUnavailable
 from fscil_lab.encoders.importing import Unprepared
 from fscil_lab.errors import FscilError, check_choice, listing
-from fscil_lab.evaluation.leaks import check_no_leak
+from fscil_lab.evaluation.leaks import check_no_leak, familiar
 from fscil_lab.features import file as feature_file
 from fscil_lab.features import recordings
 from fscil_lab.features.features import Features
 from fscil_lab.features.file import FeatureFile, FileFeatures
 from fscil_lab.features.recordings import Recording
+from fscil_lab.images.files import FileImages
+from fscil_lab.images.walk import image_files, wrapping_folders
 from fscil_lab.methods import Method
 from fscil_lab.methods.building import preprocessing
 from fscil_lab.paths import PathLike
@@ -144,22 +147,30 @@ def benchmark_for(
     """A benchmark that is only named. A run reuses its own split, where the options allow."""
     if not isinstance(dataset, str | os.PathLike):
         return as_benchmark(dataset)
-    if isinstance(model, Run) and _is_own_split(model, dataset, split):
-        return model.benchmark_at(dataset, data or model.split["source"]["data"])
+    if isinstance(model, Run) and (own := _own_split(model, dataset, data, split)):
+        return own
     return registry.benchmark(dataset, data=data, **split)
 
 
-def _is_own_split(run: Run, dataset: PathLike, split: dict[str, Any]) -> bool:
+def _own_split(
+    run: Run, dataset: PathLike, data: PathLike | None, split: dict[str, Any]
+) -> Benchmark | None:
+    asked = {key: value for key, value in split.items() if key not in ("classes", "skip_broken")}
     own = run.split["protocol"] | {"split_seed": run.split["source"]["split_seed"]}
     name = registry.dataset_name(dataset) or "folder"
-    if not split.items() <= own.items() or name != run.split["name"]:
-        return False
+    if not asked.items() <= own.items() or name != run.split["name"]:
+        return None
     if name != "folder":
-        return True
-    # The run's folder may have moved or grown; another folder shares few of its file names.
-    files = {file for files in class_folders(Path(dataset))[1].values() for file in files}
-    trained = run.split["base"]["images"]
-    return len(files.intersection(trained)) > len(trained) / 2
+        return run.benchmark_at(dataset, data or run.split["source"]["data"])
+    # The run's folder may have moved or grown. Another has other names, or other pictures.
+    files = image_files(Path(dataset).expanduser())
+    prefix, trained = wrapping_folders(files), run.split["base"]["images"]
+    if len({file.removeprefix(prefix) for file in files} & set(trained)) <= len(trained) / 2:
+        return None
+    images = FileImages(Path(dataset).expanduser() / prefix, trained)
+    readable = np.setdiff1d(np.arange(len(trained)), list(images.broken(np.arange(len(trained)))))
+    same = familiar(run.encoder.history, images, readable)[0].sum() > len(trained) / 2
+    return run.benchmark_at(dataset) if same else None
 
 
 def features_of(

@@ -14,6 +14,8 @@ from fscil_lab.encoders.backbones import Backbone, as_backbone
 from fscil_lab.errors import FscilError, listing
 from fscil_lab.evaluation.result import Result
 from fscil_lab.heads import Head, as_head, head_named
+from fscil_lab.images.files import FileImages
+from fscil_lab.images.walk import image_files, wrapping_folders
 from fscil_lab.methods import METHODS, Method, MethodLike, as_method
 from fscil_lab.paths import PathLike
 from fscil_lab.runs.records import RunRecord
@@ -113,8 +115,17 @@ class Run:
 
     def benchmark_at(self, dataset: PathLike, data: PathLike | None = None) -> Benchmark:
         """The same split, over images that may have moved."""
-        splitting = Splitting(self.split["source"]["split_seed"])
-        return restore_split(self.split, registry.open_catalog(dataset, data, splitting))
+        if self.split["name"] == "folder":  # its files are named, so no layout need be read
+            files = image_files(root := Path(dataset).expanduser())
+            prefix = wrapping_folders(files)
+            ids = [file.removeprefix(prefix) for file in files if file.startswith(prefix)]
+            return restore_split(self.split, FileImages(root / prefix, ids))
+        splitting = Splitting(
+            self.split["source"]["split_seed"],
+            skip_broken=self.split["source"].get("skip_broken", False),
+        )
+        catalog = registry.open_catalog(dataset, data, splitting)
+        return restore_split(self.split, catalog.images, (catalog.train, catalog.test))
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -58,6 +58,7 @@ class BaseSession:
 
     def train(self, method: Method) -> Trained:
         benchmark, trainer, earlier = self.benchmark, self.trainer, None
+        method.check_step(min(method.batch_size, len(benchmark.base)))
         # Built first, so that a network that cannot work does not cost a teacher's time.
         network = seeded_network(method, benchmark.protocol.base, trainer.seed)
         if isinstance(method, TwoStage) and (stage := first_stage(method, trainer.seed)):

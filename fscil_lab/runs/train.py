@@ -5,12 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fscil_lab import storage
 from fscil_lab.datasets.registry import BenchmarkLike, as_benchmark
 from fscil_lab.datasets.saved import split_record
 from fscil_lab.errors import FscilError
+from fscil_lab.evaluation.leaks import with_pictures
 from fscil_lab.evaluation.sessions import run_sessions
 from fscil_lab.features.features import Features
 from fscil_lab.methods import MethodLike, as_method
@@ -160,13 +159,10 @@ def _train_into(
     network, training = BaseSession(benchmark, trainer, plan.precision, force).train(method)
     encoder, preset = network.encoder, method.describe_preset(plan.record["preset"], benchmark.name)
     encoder.history = replace(
-        encoder.history,
+        with_pictures(encoder.history, benchmark),
         name=method.label,
         scale=f"{preset}, {method.epochs} epochs at {method.image_size} px",
         seed=seed,
-        dataset=benchmark.name,
-        classes=benchmark.classes[: benchmark.protocol.base],
-        pictures=np.unique(benchmark.images.digests(benchmark.base)),
     )
     features = Features(encoder, benchmark, method.mirror, runtime.device)
     result = run_sessions(learner_of(method, network, features, trainer), features)

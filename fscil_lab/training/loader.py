@@ -13,8 +13,10 @@ from fscil_lab.images.source import Images
 if TYPE_CHECKING:
     from fscil_lab.methods.method import Method
 
-# Pixels augmented in one go: a CPU wants them in its cache, a GPU wants few launches.
-CHUNK_PIXELS = {"cpu": 2**20, "mps": 2**23, "cuda": 2**25}
+# Pixels augmented in one go, as a GPU wants few launches. The random draws depend on it, so it is
+# the same on every device.
+CHUNK_PIXELS = 2**22
+MOST_STEPS = 10**8  # ImageNet for 1,000 epochs takes 5 million
 
 
 class Loader:
@@ -30,14 +32,19 @@ class Loader:
         device: torch.device,
     ) -> None:
         self.method, self.labels, self.seed, self.device = method, labels, seed, device
-        pixels, self.aspects = images.squares(rows, method.stored_size)
-        self.pixels = torch.from_numpy(pixels)
-        if device.type == "cuda" and pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
-            self.pixels = self.pixels.to(device)
         order = self._order(0)
         self.steps_per_epoch, self.batch_size = len(order), len(order[0])
         pixels_a_step = self.batch_size * max(method.stored_size, method.image_size) ** 2
-        self.chunk = max(1, CHUNK_PIXELS[device.type] // pixels_a_step)
+        method.check_step(self.batch_size)
+        if (steps := method.epochs * len(order)) > MOST_STEPS:
+            raise FscilError(
+                f"These settings take {steps:,} steps, and the limit is {MOST_STEPS:,}."
+            )
+        pixels, self.aspects, self.slots = images.squares(rows, method.stored_size)
+        self.pixels = torch.from_numpy(pixels)
+        if device.type == "cuda" and pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
+            self.pixels = self.pixels.to(device)
+        self.chunk = max(1, CHUNK_PIXELS // pixels_a_step)
         self._checked = False
 
     def _order(self, epoch: int) -> Sequence[np.ndarray]:
@@ -51,8 +58,8 @@ class Loader:
         for start in range(first - first % self.chunk, len(order), self.chunk):
             steps = order[start : start + self.chunk]
             positions, sizes = np.concatenate(steps), list(map(len, steps))
-            images = self.pixels.index_select(0, torch.from_numpy(positions).to(self.pixels.device))
-            images = images.to(self.device).permute(0, 3, 1, 2)
+            slots = torch.from_numpy(self.slots[positions]).to(self.pixels.device)
+            images = self.pixels.index_select(0, slots).to(self.device).permute(0, 3, 1, 2)
             generator = np.random.default_rng([self.seed, 1, epoch, start])
             views = method.draw_views(images, self.aspects[positions], generator)
             if not self._checked:

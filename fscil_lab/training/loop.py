@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 import torch
 from torch import Tensor
 
+from fscil_lab.devices import seed_device, setting
 from fscil_lab.training.callbacks import Callback, Stopped, deferred_interrupt
 from fscil_lab.training.checkpoint import Checkpoint
 from fscil_lab.training.loader import Loader
@@ -79,7 +80,7 @@ def _take_steps(step: Step, loader: Loader, done: int) -> Iterator[Tensor]:
             within = (index + 0.5) / loader.steps_per_epoch
             step.optimizers.set_lr(loader.method.lr_multiplier(epoch, within))
             # Dropout and the like then repeat after a resume, with no generator state to save.
-            torch.default_generator.manual_seed(hash((loader.seed, epoch, index)) % 2**32)
+            seed_device(loader.device, hash((loader.seed, epoch, index)) % 2**32)
             yield step(views, labels)
         first = 0
 
@@ -88,9 +89,10 @@ def _take_steps(step: Step, loader: Loader, done: int) -> Iterator[Tensor]:
 def training_on(device: torch.device) -> Iterator[None]:
     """Set up torch for training, and leave the caller's generator and flags as they were."""
     with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))
+        others = [] if device.type == "cpu" else [device]
+        stack.enter_context(torch.random.fork_rng(others, device_type=device.type))
         stack.enter_context(torch.enable_grad())
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
+            stack.enter_context(setting(torch.backends.cudnn, "benchmark", True))
         yield

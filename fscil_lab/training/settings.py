@@ -9,9 +9,11 @@ from pydantic import Field
 from torch import Tensor
 
 from fscil_lab.config import Config, Count, Fraction, FromCommas, Pixels, Positive, Share, Weight
+from fscil_lab.errors import FscilError
 from fscil_lab.images import crops
 from fscil_lab.images.augment import auto_augment
 
+MOST_PIXELS = 125_000_000  # in a step, as 2,400 images of 224 px have
 Views = Annotated[int, Field(ge=1, le=64)]
 
 
@@ -70,6 +72,14 @@ class TrainingSettings(Config):
     """That a view gets AutoAugment."""
     views: Views = 1
     """V, the augmented views of each image in a step."""
+
+    def check_step(self, images: int) -> None:
+        """Refuse a step of this many images if it is past the limit, before memory is spent."""
+        if (pixels := images * self.views * self.image_size**2) > MOST_PIXELS:
+            raise FscilError(
+                f"A step of {images:,} images in {self.views} view(s) of {self.image_size} px has "
+                f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}. Lower batch_size or image_size."
+            )
 
     def lr_multiplier(self, epoch: int, within: float) -> float:
         """The learning rate as a share of its peak, `within` (0 to 1) of the way into `epoch`."""

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import fscil_lab as fl
-from fscil_lab.datasets.splitting import split_sides
+from fscil_lab.datasets.splitting import split_groups
 from fscil_lab.images import files
 from fscil_lab.images.transform import TestTransform
 
@@ -21,6 +21,11 @@ SMALL = TestTransform(16, 16)
 def contents(benchmark):
     sides = [benchmark.base, benchmark.shots.ravel(), benchmark.test]
     return benchmark.classes, [benchmark.images.read(rows, SMALL).tolist() for rows in sides]
+
+
+def squares(benchmark, rows):
+    pixels, _, slots = benchmark.images.squares(rows, 16)
+    return pixels[slots]
 
 
 def names(benchmark, rows):
@@ -144,7 +149,7 @@ def test_group_pattern_that_matches_nothing_is_refused(photos):
 def test_no_group_is_ever_cut(pairs, seed):
     labels, groups = np.array(pairs).T
     rows = np.arange(len(pairs))
-    train, test = split_sides(rows, labels, groups, seed, lambda count: count // 3)
+    train, test = split_groups(rows, labels, groups, seed, lambda count: count // 3)
     assert sorted([*train, *test]) == rows.tolist()
     assert not set(groups[train]) & set(groups[test])
 
@@ -160,7 +165,7 @@ def test_exported_lists_come_back_however_they_are_saved(photos, tmp_path):
     again = fl.benchmark(photos, lists=tmp_path / "lists")
     assert contents(again) == contents(original)
     assert set(again.pool) == set(original.pool)
-    with pytest.raises(fl.FscilError, match="already holds"):
+    with pytest.raises(fl.FscilError, match="already holds another"):
         original.export(tmp_path / "lists")
 
 
@@ -176,18 +181,18 @@ def test_lists_that_train_on_a_test_image_are_refused(photos, tmp_path):
 def test_cache_decodes_once_and_notices_a_changed_file(photos, monkeypatch):
     benchmark = fl.benchmark(photos)
     rows = benchmark.base
-    before = np.array(benchmark.images.squares(rows, 16)[0])
+    before = squares(benchmark, rows)
     with monkeypatch.context() as patch:
         patch.setattr(files, "decode", None)
-        pixels, aspects = fl.benchmark(photos).images.squares(rows, 16)
+        pixels, aspects, slots = fl.benchmark(photos).images.squares(rows, 16)
     assert isinstance(pixels, np.memmap)
-    assert np.array_equal(pixels, before)
+    assert np.array_equal(pixels[slots], before)
     assert np.allclose(aspects, 40 / 30)
 
     path = photos / benchmark.images.ids[rows[0]]
     status = path.stat()
     picture(50, 50).save(path)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    after = benchmark.images.squares(rows, 16)[0]
+    after = squares(benchmark, rows)
     assert (after != before).any((1, 2, 3)).tolist() == [True] + [False] * (len(rows) - 1)
     assert torch.equal(torch.tensor(after).permute(0, 3, 1, 2), benchmark.images.read(rows, SMALL))

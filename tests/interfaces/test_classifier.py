@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 
 import fscil_lab as fl
 from fscil_lab.analysis import Explainer
-from fscil_lab.encoders import pretrained
+from fscil_lab.encoders import backbones
 from fscil_lab.features.extract import embed
 
 ENCODER = "leaves/motic"
@@ -161,9 +161,9 @@ def test_damaged_newer_and_foreign_files_are_named(saved, tmp_path):
             fl.Classifier.load(tmp_path / "bad.fscil")
     with safe_open(saved, "pt") as file:
         metadata = file.metadata()
-    newer = json.dumps(json.loads(metadata["fscil_lab"]) | {"version": 2})
+    newer = json.dumps(json.loads(metadata["fscil_lab"]) | {"version": 99})
     save_file(load_file(saved), tmp_path / "new.fscil", metadata | {"fscil_lab": newer})
-    with pytest.raises(fl.FscilError, match=r"new\.fscil has classifier format 2"):
+    with pytest.raises(fl.FscilError, match=r"new\.fscil has classifier format 99"):
         fl.Classifier.load(tmp_path / "new.fscil")
     with pytest.raises(fl.FscilError, match="other weights"):
         fl.Classifier.load(saved, "leaves/ce")
@@ -248,7 +248,7 @@ def test_any_timm_model_learns_explains_and_is_checked(photos, tmp_path, monkeyp
             torch.manual_seed(seed)
             return timm.create_model(name, num_classes=0)
 
-        monkeypatch.setattr(pretrained, "pretrained_timm_model", create)
+        monkeypatch.setattr(backbones, "pretrained_timm_model", create)
 
     weights(0)
     model = fl.Classifier(name)

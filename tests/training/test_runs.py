@@ -58,9 +58,7 @@ def test_same_seed_same_numbers(leaves, smoke_run, tmp_path):
 def test_resumed_run_ends_with_the_weights_of_an_unbroken_one(
     leaves, tmp_path, every_step, monkeypatch, method
 ):
-    monkeypatch.setitem(
-        loader.CHUNK_PIXELS, "cpu", 2 * 32 * 16**2
-    )  # so that stops fall inside chunks
+    monkeypatch.setattr(loader, "CHUNK_PIXELS", 2 * 32 * 16**2)  # so that stops fall inside chunks
     whole = train(leaves, method, out=tmp_path / "whole")
     for step in (3, 5, 8):
         with pytest.raises(Stopped, match=f"step {step} of 10"):
