@@ -21,16 +21,12 @@ def load(root: Path, splitting: Splitting) -> Catalog:
     layout = read_layout(root, splitting.classes)
     layout.left_out["in no class folder"] = layout.loose
     if len(layout.classes) < 3:
-        raise FscilError(
-            " ".join(
-                [
-                    f"{layout.root} has {len(layout.classes)} class(es) ({listing(list(layout.classes))}). "
-                    "A benchmark needs at least 3, two base ones and a new one, each in a folder of its "
-                    "own or labelled in a table.",
-                    *describe_left_out(layout.left_out),
-                ]
-            )
+        too_few = (
+            f"{layout.root} has {len(layout.classes)} class(es) ({listing(list(layout.classes))}). "
+            "A benchmark needs at least 3, two base ones and a new one, each in a folder of its "
+            "own or labelled in a table."
         )
+        raise FscilError(" ".join([too_few, *describe_left_out(layout.left_out)]))
     return split_classes("folder", root.resolve().name, layout, splitting)
 
 

@@ -1,4 +1,4 @@
-"""Labels that stand in a table beside the images, as Kaggle, Roboflow and Hugging Face ship them."""
+"""Labels in a table beside the images, as Kaggle, Roboflow and Hugging Face ship them."""
 
 import re
 from collections.abc import Sequence
@@ -107,8 +107,9 @@ class LabelTable:
         )
         if len({grouping(self.columns[name]) for name in options}) != 1:
             raise FscilError(
-                f"Any of the columns {listing(options or list(self.columns), 8)} of {self.path} could "
-                f"be the classes. Choose one with classes='{self.path.name}:COLUMN' (--classes)."
+                f"Any of the columns {listing(options or list(self.columns), 8)} of {self.path} "
+                f"could be the classes. Choose one with classes='{self.path.name}:COLUMN' "
+                "(--classes)."
             )
         return self.labels(options[0])
 

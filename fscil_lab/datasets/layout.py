@@ -74,19 +74,17 @@ def _without_parts(folders: dict[Folders, int]) -> dict[Folders, tuple[str, Fold
         training = [counts for name, counts in siblings.items() if part_named(name) == TRAIN]
         all_named = all(map(part_named, siblings)) and len({*map(part_named, siblings)}) > 1
         plainly = any(part_named(n) == TRAIN and deep > own for n, (own, deep) in siblings.items())
-        nested_classes = (
-            sum(not part_named(n) and deep > own for n, (own, deep) in siblings.items()) > 1
-        )
-        return bool(training) and (all_named or (plainly and not nested_classes))
+        nested = sum(not part_named(n) and deep > own for n, (own, deep) in siblings.items())
+        return bool(training) and (all_named or (plainly and nested < 2))
 
     levels = {parent for parent, siblings in inside.items() if are_parts(siblings)}
-    found = {}
+    found: dict[Folders, tuple[str, Folders]] = {}
     for path in folders:
-        depth = next((d for d in range(len(path)) if path[:d] in levels), None)
-        if depth is None:
+        at = next((depth for depth in range(len(path)) if path[:depth] in levels), None)
+        if at is None:
             found[path] = "", path
         else:
-            found[path] = part_named(path[depth]) or "other", path[:depth] + path[depth + 1 :]
+            found[path] = part_named(path[at]) or "other", path[:at] + path[at + 1 :]
     return found
 
 
@@ -99,19 +97,14 @@ def _class_paths(found: dict[Folders, tuple[str, Folders]]) -> dict[Folders, Fol
     by_part: dict[str, dict[Folders, Folders]] = defaultdict(dict)
     for path, (part, rest) in found.items():
         by_part[part][path] = rest[:-1] if len(rest) > 1 and wraps(rest[-1]) else rest
-    paths = {}
+    paths: dict[Folders, Folders] = {}
     for part, rests in by_part.items():
-        levels = walk.wrapping_folders(["/".join([*rest, ""]) for rest in rests.values()]).count(
-            "/"
-        )
-        rests = {path: rest[levels:] for path, rest in rests.items()}
+        shared = walk.wrapping_folders(["/".join([*rest, ""]) for rest in rests.values()])
+        rests = {path: rest[shared.count("/") :] for path, rest in rests.items()}
         names = {rest[0] for rest in rests.values() if rest}
         # A part's one folder is no class if it is called `images`, or after the part again.
-        if (
-            part
-            and len(names) == 1
-            and any(wraps(name) or part_named(name) == part for name in names)
-        ):
+        no_class = any(wraps(name) or part_named(name) == part for name in names)
+        if part and len(names) == 1 and no_class:
             rests = dict.fromkeys(rests, ())
         paths |= rests
     return paths
@@ -130,9 +123,9 @@ def _depth(root: Path, photos: dict[Folders, int], choice: str | None) -> tuple[
     deepest = sorted(map("/".join, photos), key=natural_key)
     raise FscilError(
         f"{root} has nested folders, so its classes are either the {len(by_top)} at the top "
-        f"({listing(list(by_top), 3)}), with their subfolders merged, or the {len(deepest)} deepest "
-        f"({listing(deepest, 3)}). Choose with classes='{TOP}' or '{DEEPEST}' (--classes), or give "
-        "one of the subfolders."
+        f"({listing(list(by_top), 3)}), with their subfolders merged, or the {len(deepest)} "
+        f"deepest ({listing(deepest, 3)}). Choose with classes='{TOP}' or '{DEEPEST}' (--classes), "
+        "or give one of the subfolders."
     )
 
 
@@ -192,17 +185,16 @@ def _labels(
         tables = [t for t in _tables(given, contents, parts) if folded(t.path.name) == folded(name)]
         if not tables:
             raise FscilError(
-                f"classes must be '{TOP}', '{DEEPEST}', or a table in {given} that names its images, "
-                f"as 'labels.csv' or 'labels.csv:COLUMN'; not {choice!r}."
+                f"classes must be '{TOP}', '{DEEPEST}', or a table in {given} that names its "
+                f"images, as 'labels.csv' or 'labels.csv:COLUMN'; not {choice!r}."
             )
         return _from_tables(tables, column or None, parts, layout), parts
 
     tables = [] if choice else list(_tables(given, contents, parts))
     trained = {path for file, path in in_class.items() if parts[file] in ("", TRAIN)}
     if tables and len(trained) < 2:
-        return _from_tables(
-            [t for t in tables if t.named_as_labels] or tables, None, parts, layout
-        ), parts
+        tables = [table for table in tables if table.named_as_labels] or tables
+        return _from_tables(tables, None, parts, layout), parts
 
     counts: dict[Folders, int] = defaultdict(int)
     for file, path in in_class.items():
@@ -222,8 +214,8 @@ def _labels(
         by_folder = grouping([labels.get(file, "") for file in table.files])
         if all(grouping(table.columns[name]) != by_folder for name in table.named_as_labels):
             raise FscilError(
-                f"The folders in {given} ({listing(sorted(set(labels.values())), 3)}) and the table "
-                f"{table.path.name} group its photos differently. Choose the classes with "
+                f"The folders in {given} ({listing(sorted(set(labels.values())), 3)}) and the "
+                f"table {table.path.name} group its photos differently. Choose the classes with "
                 f"classes='{depth}' or '{table.path.name}' (--classes)."
             )
     layout.note = layout.note or note
@@ -246,24 +238,24 @@ def read_layout(given: Path, choice: str | None = None) -> Layout:
             name for name in contents.tables if Path(name).suffix.lower() in walk.SPREADSHEETS
         ]
         raise FscilError(
-            f"{given} is split into training and test photos, but they lie in no class folders, and "
-            "no table gives their labels. Put each class in a folder of its own, or add a CSV file "
-            "with the columns filename and label"
+            f"{given} is split into training and test photos, but they lie in no class folders, "
+            "and no table gives their labels. Put each class in a folder of its own, or add a CSV "
+            "file with the columns filename and label"
             + (f", such as {sheets[0]} saved as CSV." if sheets else ".")
         )
     used = {TRAIN, test} if TRAIN in labelled else labelled
     classes: dict[str, list[str]] = defaultdict(list)
     spelling: dict[str, str] = {}
-    unused, unlabelled = [], []
-    for file in sorted(
-        contents.images, key=lambda file: parts[file] != TRAIN and TRAIN in labelled
-    ):
+    unused: list[str] = []
+    unlabelled: list[str] = []
+    # Training photos first: their spelling of a class is the one that counts.
+    later = {file for file in contents.images if parts[file] != TRAIN and TRAIN in labelled}
+    for file in sorted(contents.images, key=later.__contains__):
         if not file.startswith(prefix) or (file in labels and parts[file] not in used):
             unused.append(file)
         elif file not in labels:
-            (unlabelled if parts[file] or layout.note else layout.loose).append(
-                file.removeprefix(prefix)
-            )
+            classless = unlabelled if parts[file] or layout.note else layout.loose
+            classless.append(file.removeprefix(prefix))
         else:
             name = spelling.setdefault(folded(labels[file]), labels[file])
             if name != labels[file] and parts[file] != test:

@@ -1,4 +1,4 @@
-"""Data sets whose training and test images are given as `filename,label` tables, as in CEC's family of code."""
+"""Data sets whose sides are given as `filename,label` tables, as in CEC's family of code."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

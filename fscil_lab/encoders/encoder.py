@@ -42,7 +42,7 @@ class History:
     signatures: np.ndarray = field(
         default_factory=lambda: np.zeros((0, BYTES), np.uint8), compare=False
     )
-    """Perceptual hashes of its `trained` training images, and then of their classes' test images."""
+    """Perceptual hashes of its `trained` training images, then of their classes' test images."""
     trained: int = 0
 
     def without_signatures(self) -> "History":

@@ -32,7 +32,8 @@ def check_no_leak(history: History, benchmark: Benchmark) -> None:
     same_name, base = history.dataset == benchmark.name != "folder", benchmark.protocol.base
     trained_names, new = set(map(folded, history.classes)), range(base, len(benchmark.classes))
     by_name = [label for label in new if folded(benchmark.classes[label]) in trained_names]
-    by_picture, leaked = [], np.zeros(0, np.int64)
+    by_picture: list[int] = []
+    leaked = np.zeros(0, np.int64)
     # A published split is known by its name, and stays whole with the few repeats that it has.
     if history.classes and not (same_name and benchmark.published):
         rows = benchmark.used_rows()
@@ -42,28 +43,25 @@ def check_no_leak(history: History, benchmark: Benchmark) -> None:
             for r in (rows[known], rows)
         )
         its_own = counts > np.maximum(1, STRAY * sizes)
-        by_picture, same_name = (
-            [label for label in new if its_own[label]],
-            same_name or its_own.any(),
-        )
+        by_picture = [label for label in new if its_own[label]]
+        same_name = same_name or bool(its_own.any())
         leaked = rows[trained & np.isin(rows, benchmark.test)]
-        if (
-            len(leaked) and benchmark.name != "folder"
-        ):  # a data set's own repeats are no leak of ours
+        if len(leaked) and benchmark.name != "folder":  # a data set's own repeats are not ours
             leaked = np.setdiff1d(leaked, benchmark.copied_pairs()[:, 0])
 
     if seen := sorted({*by_picture, *(by_name if same_name else ())}):
         names = listing([benchmark.classes[label] for label in seen], 5)
         raise FscilError(
-            f"This protocol calls {len(seen)} classes new that the encoder was trained on, going by "
-            f"their pictures or names: {names}. Use its {len(history.classes)} base classes, or "
+            f"This protocol calls {len(seen)} classes new that the encoder was trained on, going "
+            f"by their pictures or names: {names}. Use its {len(history.classes)} base classes, or "
             "train on this protocol."
         )
     if len(leaked):
-        names = listing([benchmark.images.ids[row] for row in leaked], 5)
+        files = listing([benchmark.images.ids[row] for row in leaked.tolist()], 5)
         raise FscilError(
-            f"This split tests on {len(leaked)} images that the encoder was trained on, or on copies "
-            f"of them: {names}. Remove them, or evaluate the run's folder, which keeps its own split."
+            f"This split tests on {len(leaked)} images that the encoder was trained on, or on "
+            f"copies of them: {files}. Remove them, or evaluate the run's folder, which keeps its "
+            "own split."
         )
 
 

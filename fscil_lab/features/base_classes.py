@@ -67,7 +67,7 @@ class BaseClasses:
         return residuals.T @ residuals / max(1, len(residuals) - len(self.counts))
 
     def root_factors(self) -> Iterator[Tensor]:
-        """For each class, F (M, rank, d) such that FᵀF is its covariance of `signed_root` features."""
+        """For each class, F (M, rank, d) with FᵀF its covariance of `signed_root` features."""
         if (recorded := vars(self).get("root_covariances")) is not None:
             values, vectors = torch.linalg.eigh(recorded)
             yield from (vectors * values.clamp(min=0).sqrt()[..., None, :]).mT

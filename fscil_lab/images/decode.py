@@ -1,4 +1,4 @@
-"""From an image file, as people really save them, to the upright sRGB picture that a viewer shows."""
+"""From an image file, as people really save them, to the upright sRGB picture a viewer shows."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from fscil_lab.images.depth import UnreadableImage, eight_bit, read_deep
 
@@ -105,14 +105,10 @@ def _refuse_stack(image: Image.Image) -> None:
         image.seek(0)
 
 
-def _loses_its_low_bits(image: Image.Image) -> bool:
+def _loses_its_low_bits(image: ImageFile.ImageFile) -> bool:
     """Pillow keeps only the high byte of 16-bit colour, which is black for a 12-bit sensor."""
-    modes = [
-        tile.args if isinstance(tile.args, str) else tile.args[0]
-        for tile in image.tile[:1]
-        if tile.args
-    ]  # type: ignore[attr-defined]
-    return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(modes)
+    stored_as = str([tile.args for tile in image.tile[:1]])  # names the raw mode, as in RGB;16B
+    return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in stored_as
 
 
 def _loaded(image: Image.Image, stream: IO[bytes], at_least: int | None) -> Image.Image:
@@ -127,7 +123,7 @@ def _loaded(image: Image.Image, stream: IO[bytes], at_least: int | None) -> Imag
         stream.seek(0)
         image = Image.open(BytesIO(stream.read() + b"\xff\xd9"), formats=["JPEG"])
         image.draft("RGB", (at_least or image.width, at_least or image.height))
-        grey = np.isin(np.atleast_3d(image), (127, 128)).all(2)
+        grey = np.asarray(np.isin(np.atleast_3d(np.asarray(image)), (127, 128)).all(2))
         missing = grey[np.logical_and.accumulate(grey[::-1, -1])[::-1]].sum() / grey.size
         if missing > MOST_MISSING:
             raise UnreadableImage(f"cut short, with {missing:.0%} of the picture missing") from None

@@ -24,9 +24,8 @@ def eight_bit(levels: np.ndarray) -> np.ndarray:
     low, high, floating = levels.min(), levels.max(), levels.dtype.kind == "f"
     if not 0 <= low <= high <= (1 if floating else 65535):
         kind = "floating-point" if floating else "whole-number"
-        raise UnreadableImage(
-            f"{kind} samples from {low:g} to {high:g}, which have no fixed black and white: {SCALE_IT}"
-        )
+        samples = f"{kind} samples from {low:g} to {high:g}"
+        raise UnreadableImage(f"{samples}, which have no fixed black and white: {SCALE_IT}")
     white = 1 if floating else next(2**b - 1 for b in (8, 10, 12, 14, 16) if high < 2**b)
     if 255 < white < 65535 and not ((levels % 257).any() and (levels % 256).any()):
         white = 65535
@@ -54,6 +53,6 @@ def read_deep(stream: IO[bytes]) -> Image.Image:
         raise UnreadableImage("a stack of pages: save the one that counts as a file of its own")
     if first.ndim == 2:
         return Image.fromarray(eight_bit(first))
-    opaque = np.iinfo(first.dtype).max if first.dtype.kind in "iu" else 1
+    opaque = np.iinfo(first.dtype.name).max if first.dtype.kind in "iu" else 1
     alpha = np.rint(first[..., 3:] * np.float32(255 / opaque)).astype(np.uint8)
     return Image.fromarray(np.concatenate([eight_bit(first[..., 2::-1]), alpha], 2))

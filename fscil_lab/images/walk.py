@@ -114,7 +114,7 @@ def by_folder(paths: Sequence[str], depth: int = 0) -> dict[str, list[str]]:
         parts = path.split("/")
         if len(parts) > depth + 1:
             grouped[parts[depth]].append(path)
-    named = defaultdict(list)
+    named: dict[str, list[str]] = defaultdict(list)
     for name, files in grouped.items():
         named[readable_name(name)] += files
     return {name: named[name] for name in sorted(named, key=natural_key)}

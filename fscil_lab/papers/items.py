@@ -6,12 +6,12 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-import fscil_lab.papers.figures as figures
-import fscil_lab.papers.tables as tables
 from fscil_lab import plots, storage
 from fscil_lab.errors import FscilError, check_choice, listing
 from fscil_lab.methods import CEC, PASS, SPPR, SSFE, Baseline, Method, MoTiC
+from fscil_lab.papers import figures, tables
 from fscil_lab.papers.evidence import Evidence
+from fscil_lab.papers.figures import LAYERS, PANELS, THREE
 from fscil_lab.papers.recipes import ABLATION, LAMBDAS
 from fscil_lab.paths import PathLike
 from fscil_lab.plots.style import Sheet
@@ -75,11 +75,9 @@ ITEMS = {
         figures.lambda_moti,
         [Need(d, MoTiC(lambda_moti=x)) for d in MOTIC_SETS for x in LAMBDAS],
     ),
-    "motic_fig5": Item("Class activation maps", figures.activation_maps, _ablation(figures.THREE)),
-    "motic_fig6": Item(
-        "t-SNE of tiger, leopard, fox and lion", figures.tsne, _ablation(figures.PANELS)
-    ),
-    "motic_fig7": Item("CKA between layers", figures.cka, _ablation(figures.LAYERS)),
+    "motic_fig5": Item("Class activation maps", figures.activation_maps, _ablation(THREE)),
+    "motic_fig6": Item("t-SNE of tiger, leopard, fox and lion", figures.tsne, _ablation(PANELS)),
+    "motic_fig7": Item("CKA between layers", figures.cka, _ablation(LAYERS)),
     "motic_table1": _accuracy("motic", 1, "cub200", PAIR),
     "motic_table2": _accuracy("motic", 2, "miniimagenet", PAIR),
     "motic_table3": _accuracy("motic", 3, "cifar100", PAIR),

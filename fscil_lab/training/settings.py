@@ -78,7 +78,8 @@ class TrainingSettings(Config):
         if (pixels := images * self.views * self.image_size**2) > MOST_PIXELS:
             raise FscilError(
                 f"A step of {images:,} images in {self.views} view(s) of {self.image_size} px has "
-                f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}. Lower batch_size or image_size."
+                f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}. "
+                "Lower batch_size or image_size."
             )
 
     def lr_multiplier(self, epoch: int, within: float) -> float:
