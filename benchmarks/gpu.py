@@ -1,6 +1,6 @@
 """Everything that needs a GPU, most valuable first, in resumable turns of under ten minutes.
 
-Usage: python benchmarks/gpu.py [--data DIR] [--plantvillage FOLDER] [--runs DIR] [--minutes N]
+Usage: python benchmarks/gpu.py [--data DIR] [--plantvillage DIR --lists DIR] [--minutes N]
 
 Repeat the command until it prints "All done"; until then it exits with status 3. Each step leaves
 its report in the runs folder. `--rehearse` goes through all of it on any machine, at smoke size.
@@ -17,8 +17,8 @@ import choose
 
 import fscil_lab as fl
 from fscil_lab import storage
-from fscil_lab.papers.items import PROJECTED, SWITCHED
-from fscil_lab.papers.recipes import ABLATION, LAMBDAS
+from fscil_lab.papers.items import FOUR, PROJECTED, SWITCHED, TEACHERS
+from fscil_lab.papers.recipes import ABLATION, LAMBDAS, open_benchmark
 from fscil_lab.runs.stages import seeded_network
 from fscil_lab.training.callbacks import ProgressBar, Stopped
 from fscil_lab.training.runtime import Runtime
@@ -86,10 +86,15 @@ class Steps:
         return repr(self._sweep(SWITCHED + PROJECTED))
 
     def plantvillage(self) -> str | None:
-        if not self.arguments.plantvillage:
+        """SSFE-Net's Tables 3, 6 and 9."""
+        if not (data := self.arguments.plantvillage):
             return None
-        sample = fl.benchmark(self.arguments.plantvillage, base=19, ways=5, shots=5)
-        return repr(self._sweep(["baseline", "ssfe", "motic"], seeds=3, benchmark=sample))
+        tables = [(None, [*FOUR, fl.Baseline(), fl.MoTiC()]), (None, TEACHERS), (20, FOUR[2:])]
+        reports = []
+        for base, methods in tables:
+            benchmark = open_benchmark("plantvillage", base, data, self.arguments.lists)
+            reports.append(repr(self._sweep(list(methods), benchmark=benchmark)))
+        return "\n".join(reports)
 
     def step_time_84(self) -> str:
         return self._time("train-step-motic-84")
@@ -99,9 +104,9 @@ class Steps:
 
     def choose_presets(self) -> str:
         if self.arguments.rehearse:
-            choose.CANDIDATES = {"rehearsal": {"epochs": 0}}
-        full, runs = not self.arguments.rehearse, self.arguments.runs / "validation"
-        return repr(choose.compare(full, self.arguments.data, runs, self.callback))
+            choose.CANDIDATES = {"rehearsal": ({"train_images": 8, "test_images": 5}, 56)}
+        runs = self.arguments.runs / "validation"
+        return repr(choose.compare(self.cifar, 1, runs, self.callback))
 
     def fast(self) -> str:
         return self._with_both_heads("fast")
@@ -111,7 +116,7 @@ class Steps:
 
     def _with_both_heads(self, preset: str) -> str:
         made = self._sweep("motic", preset=preset, seeds=3)
-        plain = fl.compare([fl.evaluate(run, head="ncm") for run in made.runs])
+        plain = fl.compare([fl.evaluate(run, head="ncm", mirror=False) for run in made.runs])
         return "\n".join(map(repr, [made, *made.runs, plain]))
 
     def rivals(self) -> str:
@@ -123,7 +128,8 @@ class Steps:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data")
-    parser.add_argument("--plantvillage", help="a folder of 34 of its classes")
+    parser.add_argument("--plantvillage", help="its data folder")
+    parser.add_argument("--lists", help="SSFE-Net's lists of PlantVillage's training images")
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument("--minutes", type=float, default=8)
     parser.add_argument("--rehearse", action="store_true")

@@ -19,7 +19,7 @@ from fscil_lab.methods.momentum import KeyQueue, QueueBatch, advance, encode_key
 from fscil_lab.methods.motic_losses import momentum_tightness, self_supervised_contrast
 from fscil_lab.methods.parts import CosineClassifier, Rotations, cross_entropy, mlp, virtual_labels
 from fscil_lab.methods.presets import Preset, Settings
-from fscil_lab.methods.shared_presets import OTHER_DATA
+from fscil_lab.methods.shared_presets import LIKE_PLANTVILLAGE, OTHER_DATA
 from fscil_lab.training.network import Network
 
 # A queue shorter than an epoch's keys, or it would hold copies of the query's own image.
@@ -52,6 +52,7 @@ class MoTiC(Method):
         Preset("smoke quick fast best", form="paper", views=3),
         Preset("smoke quick", **SMALL_DATA, lambda_moti=1.0),
         Preset("fast best", on="cifar100", temperature=0.03, queue_size=4096, key_momentum=0.995),
+        Preset("fast best", on=LIKE_PLANTVILLAGE, lambda_moti=1.0),
     )
 
     ssc: bool = True

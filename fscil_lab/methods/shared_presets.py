@@ -73,7 +73,8 @@ SHORT = [
     Preset("smoke", **sizes(16, 16, 16), epochs=2, batch_size=32, train_images=8, test_images=5),
 ]
 
-TUNED_DATA = "cifar100 plantvillage leaves folder"
+LIKE_PLANTVILLAGE = "plantvillage leaves folder"
+TUNED_DATA = f"cifar100 {LIKE_PLANTVILLAGE}"
 TUNED = [
     Preset("fast best", schedule="linear", warmup=0.05, views=1, head="bayes", mirror=True),
     Preset("fast best", on="miniimagenet cotton soy", **MUON, muon_lr=0.03),
@@ -89,6 +90,12 @@ TUNED = [
     Preset("fast best", on="cifar100", auto_augment="cifar10", auto_augment_probability=0.5),
     Preset("fast", on="cifar100", muon_lr=0.035),
     Preset("best", on="cifar100", backbone="resnet12", epochs=200, muon_lr=0.015),
+    Preset("fast best", on=LIKE_PLANTVILLAGE, logit_scale=16, batch_size=64, auto_augment="none"),
+    Preset("fast best", on=LIKE_PLANTVILLAGE, crop="resized", crop_area=0.35, crop_ratio=1.2),
+    Preset("fast best", on="plantvillage folder", **sizes(64, 96, 64)),
+    Preset("fast best", on="plantvillage", head=Bayes(favour_new=32, prior_floor=1.5)),
+    Preset("fast", on=LIKE_PLANTVILLAGE, epochs=22, muon_lr=0.06),
+    Preset("best", on=LIKE_PLANTVILLAGE, epochs=100, muon_lr=0.03),
 ]
 
 PRESETS = [*PAPER, *SHORT, *TUNED]

@@ -20,7 +20,7 @@ from fscil_lab.methods.interfaces import Stage, TwoStage
 from fscil_lab.methods.method import Method
 from fscil_lab.methods.parts import cross_entropy, frozen
 from fscil_lab.methods.presets import Preset
-from fscil_lab.methods.shared_presets import steps_at, usual_recipe
+from fscil_lab.methods.shared_presets import TUNED_DATA, steps_at, usual_recipe
 from fscil_lab.methods.simsiam import SimSiam
 from fscil_lab.training.network import Batch, Network, training_only
 from fscil_lab.training.trainer import seeded
@@ -89,7 +89,9 @@ class SSFE(TwoStage, Method):
         Preset("paper", on="cotton soy", teacher_shots=3, teacher_queries=2),  # of five images
         Preset("smoke", teacher="resnet8", teacher_epochs=2, teacher_episodes=2),
         Preset("quick", teacher="resnet20", teacher_epochs=2),
-        Preset("quick", teacher_optimizer="muon", distillation="kl"),
+        Preset("quick fast best", teacher_optimizer="muon", distillation="kl"),
+        Preset("fast best", on=TUNED_DATA, teacher="resnet9"),
+        Preset("fast", on=TUNED_DATA, teacher_epochs=3),
     )
 
     teacher: Any = "resnet50"
