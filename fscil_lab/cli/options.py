@@ -38,6 +38,9 @@ SPLIT_OPTIONS = {
     "group_pattern": Annotated[str | None, Option(help="A regular expression for their names.")],
     "classes": Classes,
     "skip_broken": Annotated[bool | None, SKIP_BROKEN],
+    "look_alikes": Annotated[
+        bool | None, Option("--look-alikes", help="Only identical pictures count as copies.")
+    ],
 }
 # What a file of weights or features does not say of itself.
 STATED_OPTIONS = {

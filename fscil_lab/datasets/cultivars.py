@@ -56,6 +56,7 @@ class Cultivars:
             )
         held = splitting.seed % 6
         tested = {six[held] for six in files.values()}
+        splitting = replace(splitting, look_alikes=True)  # six distinct leaves, scanned alike
         catalog = split_classes(self.name, self.TITLE, Layout(folder, files, tested), splitting)
         note = f"image {held + 1} of each class's six held out"
         return replace(catalog, protocols=self.PROTOCOLS, note=note)

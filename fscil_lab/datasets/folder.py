@@ -30,6 +30,29 @@ def load(root: Path, splitting: Splitting) -> Catalog:
     return split_classes("folder", root.resolve().name, layout, splitting)
 
 
+def _check_each_class_is_tested(
+    layout: Layout,
+    ids: list[str],
+    labels: np.ndarray,
+    digests: np.ndarray,
+    groups: np.ndarray,
+    test: np.ndarray,
+    splitting: Splitting,
+) -> None:
+    """Say so if near copies are the reason that a class has no test image."""
+    if splitting.groups or splitting.pattern:
+        return
+    for label in np.setdiff1d(labels, labels[test]).tolist():
+        rows = np.flatnonzero(labels == label)
+        alike = rows[(groups[rows] == groups[rows[-1]]) & (digests[rows] != digests[rows[-1]])]
+        if len(alike):
+            raise FscilError(
+                f"{list(layout.classes)[label]!r} has no photo to test on, as its photos look like "
+                f"copies of each other, such as {ids[alike[0]]} and {ids[rows[-1]]}. Add others, "
+                "or, if they are distinct, pass look_alikes=True (--look-alikes)."
+            )
+
+
 def split_classes(
     name: str,
     title: str,
@@ -40,7 +63,7 @@ def split_classes(
     """Check every image, and split into train and test, or clear the layout's own of leaks."""
     ids = [file for files in layout.classes.values() for file in files]
     labels = np.repeat(np.arange(len(layout.classes)), list(map(len, layout.classes.values())))
-    images, left_out = FileImages(layout.root, ids), dict(layout.left_out)
+    images, left_out = FileImages(layout.root, ids, splitting.look_alikes), dict(layout.left_out)
     if splitting.skip_broken:
         broken = images.broken(np.arange(len(ids)))
         left_out[BROKEN], labels = list(broken.values()), np.delete(labels, list(broken))
@@ -60,11 +83,9 @@ def split_classes(
         trained = dict(zip(groups[train].tolist(), train.tolist(), strict=True))
         leaks = np.isin(groups[test], groups[train])
         pairs = [f"{ids[row]} = {ids[trained[groups[row]]]}" for row in test[leaks]]
-        left_out["of the test set, as a copy of a training photo or its like"], test = (
-            pairs,
-            test[~leaks],
-        )
-        note = "the folder's own train / test split"
+        left_out["of the test set, as a copy of a training photo or its like"] = pairs
+        test, note = test[~leaks], "the folder's own train / test split"
+    _check_each_class_is_tested(layout, ids, labels, digests, groups, test, splitting)
     if repeats := len(ids) - len(train) - len(test):
         note += f"; {repeats} repeated or related images left out"
     if others := sum(map(len, layout.left_out.values())) + len(left_out.get(BROKEN, ())):

@@ -107,6 +107,7 @@ def benchmark(
     group_pattern: str | None = None,
     classes: str | None = None,
     skip_broken: bool = False,
+    look_alikes: bool = False,
 ) -> Benchmark:
     """Open a benchmark by name, or make one of a folder with a subfolder for each class.
 
@@ -121,6 +122,7 @@ def benchmark(
         classes: for a folder that can be read in two ways: "top" or "deepest" for its folders at
             that level, or a table in it, as "labels.csv" or "labels.csv:column".
         skip_broken: leave out the files that cannot be read. `summary()` lists them.
+        look_alikes: distinct photos may look the same, so only identical ones count as copies.
 
     Returns:
         The `Benchmark`, with the field's standard shots.
@@ -132,8 +134,9 @@ def benchmark(
     """
     if split_seed < 0:
         raise FscilError(f"split_seed must be 0 or more, not {split_seed}.")
+    reading = {"skip_broken": skip_broken, "look_alikes": look_alikes}
     splitting = Splitting(
-        split_seed, Path(groups) if groups else None, group_pattern, classes, skip_broken
+        split_seed, Path(groups) if groups else None, group_pattern, classes, **reading
     )
     catalog = open_catalog(dataset, data, splitting)
     if (groups or group_pattern) and catalog.groups is None:
@@ -155,7 +158,7 @@ def benchmark(
         "dataset": NAMED + name if name else str(Path(dataset).expanduser().resolve()),
         "data": str(Path(data).expanduser().resolve()) if data else None,
         "split_seed": split_seed,
-        "skip_broken": skip_broken,
+        **reading,
     }
     return replace(made, source=source)
 

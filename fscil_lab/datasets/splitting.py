@@ -28,6 +28,8 @@ class Splitting:
     classes: str | None = None
     """Which reading of a folder to take, as for `read_layout`."""
     skip_broken: bool = False
+    look_alikes: bool = False
+    """Distinct photos may look the same, so only identical ones count as copies."""
 
     def group(self, ids: Sequence[str], signatures: np.ndarray) -> np.ndarray:
         """(N,) equal for rows that are linked, however indirectly, by picture or by subject."""

@@ -5,6 +5,7 @@ the frequency hash is noise on a smooth picture, and the brightness hash is alik
 objects. docs/datasets.md has how well the limits below separate copies from other photos.
 """
 
+import hashlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,6 +25,11 @@ def signature(image: Image.Image) -> bytes:
     hashes = imagehash.phash(grey), imagehash.dhash(grey, 12), imagehash.average_hash(grey, 12)
     bits = np.packbits(np.concatenate([each.hash.ravel() for each in hashes]))
     return bits.tobytes() + grey.reduce(32).tobytes() + small.reduce(32).tobytes()
+
+
+def exact_signature(digest: int) -> bytes:
+    """One that only the very same pixels share, for data whose distinct photos look alike."""
+    return hashlib.shake_128(str(digest).encode()).digest(BYTES)
 
 
 def _candidates(these: np.ndarray, those: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -53,8 +53,8 @@ def unreadable(problems: Sequence[str], where: object) -> FscilError:
 class FileImages(Images):
     """`ids` are paths relative to `root`."""
 
-    def __init__(self, root: Path, ids: Sequence[str]) -> None:
-        self.root, self.ids = root.resolve(), ids
+    def __init__(self, root: Path, ids: Sequence[str], look_alikes: bool = False) -> None:
+        self.root, self.ids, self.look_alikes = root.resolve(), ids, look_alikes
         self._index: dict[str, list] = {}
         index = self._cache / INDEX
         with contextlib.suppress(FscilError):  # an absent or damaged cache is made anew
@@ -105,7 +105,10 @@ class FileImages(Images):
         return np.array(self._scan(rows, DIGEST), dtype=np.int64)
 
     def signatures(self, rows: np.ndarray) -> np.ndarray:
-        joined = bytes.fromhex("".join(self._scan(rows, SIGNATURE)))
+        if self.look_alikes:
+            joined = b"".join(map(copies.exact_signature, self._scan(rows, DIGEST)))
+        else:
+            joined = bytes.fromhex("".join(self._scan(rows, SIGNATURE)))
         return np.frombuffer(joined, np.uint8).reshape(-1, copies.BYTES)
 
     def _transformed(self, rows: Sequence[int], transform: TestTransform) -> Iterator[np.ndarray]:

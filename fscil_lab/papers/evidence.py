@@ -16,7 +16,7 @@ from fscil_lab.evaluation.result import Result
 from fscil_lab.features import recordings
 from fscil_lab.features.recordings import Recording, recording
 from fscil_lab.methods.presets import PRESETS
-from fscil_lab.papers.recipes import ABLATION, RECIPES
+from fscil_lab.papers.recipes import ABLATION, RECIPES, is_sweep
 from fscil_lab.paths import PathLike, bundled
 from fscil_lab.runs.evaluate import evaluate
 from fscil_lab.runs.run import RECORD, RESULT, Run
@@ -59,7 +59,7 @@ def recorded_on(dataset: str) -> list[Scored]:
     found = []
     for name, recipe in RECIPES.items():
         path = bundled("data", f"{name}.json")
-        if name.startswith(f"{dataset}/") and path.exists():
+        if name.startswith(f"{dataset}/") and path.exists() and not is_sweep(name):
             about = storage.read_json(path, "recording")
             if name in recordings.names() and recording(name).has_features:
                 found.append(Scored(about, evaluate(name), True, recipe.ablation))

@@ -155,7 +155,8 @@ def benchmark_for(
 def _own_split(
     run: Run, dataset: PathLike, data: PathLike | None, split: dict[str, Any]
 ) -> Benchmark | None:
-    asked = {key: value for key, value in split.items() if key not in ("classes", "skip_broken")}
+    reading = ("classes", "skip_broken", "look_alikes")
+    asked = {key: value for key, value in split.items() if key not in reading}
     own = run.split["protocol"] | {"split_seed": run.split["source"]["split_seed"]}
     name = registry.dataset_name(dataset) or "folder"
     if not asked.items() <= own.items() or name != run.split["name"]:

@@ -115,16 +115,14 @@ class Run:
 
     def benchmark_at(self, dataset: PathLike, data: PathLike | None = None) -> Benchmark:
         """The same split, over images that may have moved."""
+        source = self.split["source"]
+        reading = {key: source.get(key, False) for key in ("skip_broken", "look_alikes")}
         if self.split["name"] == "folder":  # its files are named, so no layout need be read
             files = image_files(root := Path(dataset).expanduser())
             prefix = wrapping_folders(files)
             ids = [file.removeprefix(prefix) for file in files if file.startswith(prefix)]
-            return restore_split(self.split, FileImages(root / prefix, ids))
-        splitting = Splitting(
-            self.split["source"]["split_seed"],
-            skip_broken=self.split["source"].get("skip_broken", False),
-        )
-        catalog = registry.open_catalog(dataset, data, splitting)
+            return restore_split(self.split, FileImages(root / prefix, ids, reading["look_alikes"]))
+        catalog = registry.open_catalog(dataset, data, Splitting(source["split_seed"], **reading))
         return restore_split(self.split, catalog.images, (catalog.train, catalog.test))
 
     @property

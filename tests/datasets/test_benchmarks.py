@@ -1,5 +1,6 @@
 """The six benchmarks, in their real layouts filled with generated images."""
 
+import csv
 import hashlib
 import http.server
 import io
@@ -19,7 +20,7 @@ from fscil_lab.datasets.benchmark import Benchmark, Catalog
 from fscil_lab.datasets.download import fetch_archive
 from fscil_lab.images.source import ArrayImages
 from fscil_lab.methods import as_method
-from fscil_lab.runs.stages import build_network
+from fscil_lab.runs.stages import first_stage, untrained_network
 from fscil_lab.training.loader import Loader
 from fscil_lab.training.runtime import Runtime
 from fscil_lab.training.step import Step
@@ -34,7 +35,8 @@ def fill(root, names):
     """A different tiny picture under each name."""
     for index, name in enumerate(names):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (4, 4), (index % 256, index // 256, 7)).save(root / name, "BMP")
+        noise = np.random.default_rng(index).integers(256, size=(12, 12, 3), dtype=np.uint8)
+        Image.fromarray(noise).save(root / name, "BMP")
 
 
 def counts(benchmark):
@@ -164,6 +166,19 @@ def test_plantvillage_with_ssfe_nets_lists(shared, tmp_path):
     assert "SSFE-Net's published training lists" in plants.note
 
 
+def test_weighted_score_counts_each_class_as_the_papers_test_set_does(shared):
+    folder = shared / "data/ssfe_protocol"
+    plants = fl.benchmark("plantvillage", data=folder, lists=folder / "lists").subset(3, 4)
+    with (folder / "class_sizes.csv").open() as file:
+        sizes = {row[0]: int(row[-1]) for row in list(csv.reader(file))[1:]}
+    weights = [sizes[name] - (100 if c < 23 else 5) for c, name in enumerate(plants.classes)]
+    result = fl.evaluate("leaves/motic", plants)
+    confusion = result.confusion()
+    right = [100 * confusion[c, c] / confusion[c].sum() for c in range(38)]
+    assert result.sessions[-1].weighted == pytest.approx(np.average(right, weights=weights))
+    assert result.sessions[-1].weighted != pytest.approx(result.last)
+
+
 def test_plantvillage_flat_with_dycrs_semicolons(shared, tmp_path):
     root, lists = tmp_path / "PlantVillage", shared / "data/index_list/PlantVillage_dycr"
     (root / "split").mkdir(parents=True)
@@ -231,10 +246,10 @@ def test_paper_preset_takes_a_step(name, dataset):
     catalog = Catalog(dataset, dataset, "abc", images, rows // 6, rows[rows % 6 < 5], rows[5::6])
     benchmark = Benchmark.of(catalog, fl.Protocol(2, 1, 5, 1))
 
-    network, runtime = None, Runtime.pick("cpu")
-    for stage in [(method.earlier_stage(0) or [None])[0], method]:
+    runtime, first = Runtime.pick("cpu"), first_stage(method, 0)
+    for stage in [first and first.method, method]:
         if stage:
-            network = build_network(stage, benchmark, 0, network).train()
+            network = untrained_network(stage, 2).train()
             loader = Loader(
                 stage, images, benchmark.base, benchmark.labels[benchmark.base], 0, runtime.device
             )

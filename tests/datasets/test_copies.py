@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import write_folder
+from helpers import picture, write_folder
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -134,3 +134,19 @@ def test_same_names_and_other_pictures_are_other_data(photos, tmp_path):
     results = [fl.evaluate("leaves/ce", folder) for folder in (photos, other, renamed)]
     table = fl.compare(dict(zip("abc", results, strict=True)))
     assert dict(zip(table["model"], table["group"], strict=True)) == {"a": 1, "c": 1, "b": 2}
+
+
+def test_distinct_photos_that_look_alike_can_be_used(tmp_path):
+    for label, name in enumerate("abc"):
+        (tmp_path / name).mkdir()
+        for index in range(8):  # one scene, and a speck that moves
+            scene = picture(label, 0, (200, 200))
+            scene.putpixel((20 * index, 100), (0, 0, 0))
+            scene.save(tmp_path / name / f"{index}.png")
+    with pytest.raises(fl.FscilError, match=r"copies of each other, such as a/0.png.*look_alikes"):
+        fl.benchmark(tmp_path)
+    shutil.copy(tmp_path / "a/0.png", tmp_path / "a/again.png")
+    parts = fl.benchmark(tmp_path, look_alikes=True)
+    assert (len(parts.base) + len(parts.pool), len(parts.test)) == (18, 6)
+    run = fl.train(parts, "baseline", "smoke", progress=False)
+    assert fl.evaluate(fl.Run(run.folder), tmp_path).last == run.result.last
