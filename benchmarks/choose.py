@@ -30,8 +30,9 @@ def compare(benchmark, share: float, runs=None, progress=False) -> Table:
         method = fl.MoTiC(**changes, epochs=round(share * full / cost))
         run = fl.train(validation, method, "fast", runs=runs, progress=progress)
         row = {"candidate": name, "epochs": method.epochs, "seconds": run.seconds}
-        for title, how in {"ncm": {"head": "ncm", "mirror": False}, "its own head": {}}.items():
-            row[title] = fl.evaluate(run, **how, draws=10).spread().loc["last", "mean"]
+        for head in ("ncm", None):
+            spread = fl.evaluate(run, head=head, draws=10).spread()
+            row[head or "its own head"] = spread.loc["last", "mean"]
         rows.append(row)
         print(row, flush=True)
     return Table(rows).captioned(f"Last session, mean of 10 draws, one seed: {validation!r}")

@@ -116,7 +116,7 @@ class Steps:
 
     def _with_both_heads(self, preset: str) -> str:
         made = self._sweep("motic", preset=preset, seeds=3)
-        plain = fl.compare([fl.evaluate(run, head="ncm", mirror=False) for run in made.runs])
+        plain = fl.compare([fl.evaluate(run, head="ncm") for run in made.runs])
         return "\n".join(map(repr, [made, *made.runs, plain]))
 
     def rivals(self) -> str:

@@ -15,7 +15,7 @@ from fscil_lab.classifier.file import Shots
 from fscil_lab.classifier.leave_one_out import familiar_from, self_check
 from fscil_lab.classifier.photos import Gathered, Photo, Photos, as_tensor, gather, gather_classes
 from fscil_lab.datasets.benchmark import BROKEN
-from fscil_lab.datasets.layout import case_clash
+from fscil_lab.datasets.layout import case_clash, class_key
 from fscil_lab.devices import pick_device
 from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.errors import FscilError, check_choice
@@ -23,7 +23,7 @@ from fscil_lab.features.extract import batch_size, embed, frozen_copy
 from fscil_lab.heads.ncm import fused_cosine
 from fscil_lab.images.depth import UnreadableImage
 from fscil_lab.images.files import identify, in_parallel, unreadable
-from fscil_lab.images.walk import folded, readable_name
+from fscil_lab.images.walk import readable_name
 from fscil_lab.paths import PathLike
 from fscil_lab.runs.models import Source, encoder_of
 
@@ -127,15 +127,15 @@ class Classifier:
         )
 
     def _checked_names(self, given: Sequence[str], replacing: str | None = None) -> list[str]:
-        spelling = {folded(name): name for name in self._shots if name != replacing}
+        spelling = {class_key(name): name for name in self._shots if name != replacing}
         names = [readable_name(str(name)) for name in given]
         if not names:
             raise FscilError("There is no class to learn.")
         for name in names:
             if not 0 < len(name) <= LONGEST_NAME:
                 raise FscilError(f"A class name needs 1 to {LONGEST_NAME} characters.")
-            if spelling.setdefault(folded(name), name) != name:
-                raise case_clash(name, spelling[folded(name)])
+            if spelling.setdefault(class_key(name), name) != name:
+                raise case_clash(name, spelling[class_key(name)])
         return names
 
     def _encode(

@@ -31,13 +31,15 @@ def train(
 ) -> None:
     """Train a method, and go through the sessions. An interrupted run resumes."""
     from fscil_lab.datasets.registry import benchmark, dataset_name
+    from fscil_lab.devices import pick_device
     from fscil_lab.methods import as_method
     from fscil_lab.runs.train import train
 
     chosen = as_method(method).replace(**o.parse_settings(settings))
-    explained = chosen.explain(preset, dataset_name(dataset) or "folder")  # before any download
+    explained = chosen.explain(preset, dataset_name(dataset) or "folder")
     if dry_run:
         return print(explained)
+    pick_device(device)  # like the settings, checked before any download
     opened = benchmark(dataset, data=data, **split)
     print(opened.describe_classes(), file=sys.stderr)
     try:

@@ -129,6 +129,12 @@ def _has_suffixes(rows: list[list[str]], column: int) -> bool:
     return without_suffix(rows[-1][column]) != rows[-1][column]
 
 
+def meant_for_labels(name: str) -> bool:
+    """Whether a file is called as a table of labels would be, such as `labels.csv`."""
+    path = Path(folded(name))
+    return path.suffix in (".csv", ".tsv") and bool(LABEL.fullmatch(path.stem.strip("_")))
+
+
 def grouping(labels: Sequence[str]) -> tuple[int, ...]:
     """Equal for two labellings that put the same rows together."""
     first: dict[str, int] = {}

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from fscil_lab.datasets.label_tables import LabelTable, grouping, several_classes
+from fscil_lab.datasets.label_tables import LabelTable, grouping, meant_for_labels, several_classes
 from fscil_lab.errors import FscilError, listing
 from fscil_lab.images import walk
 from fscil_lab.images.walk import folded, natural_key, readable_name
@@ -52,7 +52,7 @@ def describe_left_out(left_out: Mapping[str, Sequence[str]], most: int = 5) -> l
 
 def part_named(name: str) -> str | None:
     """The part of a data set that `seg_train`, `TestSet` or `val2017` stands for."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    words = folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     for part, word in PART_WORDS.items():
         if re.search(rf"(?<![a-z])({word})(set|data|{PHOTOS})?(?![a-z])", words):
             return part
@@ -195,6 +195,12 @@ def _labels(
     if tables and len(trained) < 2:
         tables = [table for table in tables if table.named_as_labels] or tables
         return _from_tables(tables, None, parts, layout), parts
+    empty = next(filter(meant_for_labels, contents.tables), None)
+    if empty and len(trained) < 2 and not choice:
+        raise FscilError(
+            f"{given / empty} gives no labels: it needs a column that names the images beside it, "
+            f"and a column of classes. To go by the folders, pass classes='{TOP}' (--classes)."
+        )
 
     counts: dict[Folders, int] = defaultdict(int)
     for file, path in in_class.items():
@@ -257,7 +263,7 @@ def read_layout(given: Path, choice: str | None = None) -> Layout:
             classless = unlabelled if parts[file] or layout.note else layout.loose
             classless.append(file.removeprefix(prefix))
         else:
-            name = spelling.setdefault(folded(labels[file]), labels[file])
+            name = spelling.setdefault(class_key(labels[file]), labels[file])
             if name != labels[file] and parts[file] != test:
                 raise case_clash(name, labels[file])
             classes[name].append(file.removeprefix(prefix))
@@ -268,8 +274,13 @@ def read_layout(given: Path, choice: str | None = None) -> Layout:
     return layout
 
 
+def class_key(name: str) -> str:
+    """Equal for names that are probably one class, typed in two ways."""
+    return folded(name).rstrip(".\0 ")
+
+
 def case_clash(name: str, other: str) -> FscilError:
     return FscilError(
-        f"The classes {name!r} and {other!r} differ only in letter case. Spell them alike if they "
-        "are one class, or more differently if two."
+        f"The classes {name!r} and {other!r} differ only in letter case or a final stop. Spell "
+        "them alike if they are one class, or more differently if two."
     )

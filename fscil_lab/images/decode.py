@@ -89,7 +89,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
         return decode(Path(image.filename))  # type: ignore[attr-defined]
     with _reasons():
         image.load()
-        return to_rgb(_upright(image))
+        return to_rgb(_upright(image).copy())
 
 
 def _refuse_stack(image: Image.Image) -> None:
@@ -151,7 +151,10 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """What is transparent becomes white, as on a page: the colour under it is arbitrary."""
+    """What is transparent becomes white, as on a page: the colour under it is arbitrary.
+
+    It may return `image` itself, without its metadata.
+    """
     profile = image.info.get("icc_profile")
     if image.mode == "F" or image.mode.startswith("I"):
         levels, clear = np.asarray(image), image.info.get("transparency", np.nan)
@@ -163,6 +166,6 @@ def to_rgb(image: Image.Image) -> Image.Image:
         image = image.convert("RGB")
     if profile and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
-    picture = image.convert("RGB")
+    picture = image if image.mode == "RGB" else image.convert("RGB")
     picture.info = {}  # or its orientation and profile would be applied again
     return picture

@@ -4,11 +4,13 @@ import shutil
 import subprocess
 
 import pytest
-from helpers import cli
+from helpers import cli, same_weights
 
 import fscil_lab as fl
 from fscil_lab import papers
 from fscil_lab.evaluation import published
+from fscil_lab.features.recordings import Recording
+from fscil_lab.papers.record import Recorder
 
 NAMES = [f"motic_fig{n}" for n in range(1, 8)] + [f"motic_table{n}" for n in range(1, 5)]
 NAMES += [f"ssfe_fig{n}" for n in range(1, 4)] + [f"ssfe_table{n}" for n in range(1, 11)]
@@ -115,3 +117,13 @@ def test_reproduced_runs_reach_the_tables_and_figures(cifar_dir, tmp_path):
         == len(fl.analysis.recorded_sweeps()) + 1
     )
     assert "CIFAR-100" in papers.make("motic_fig5", evidence).about["caption"]
+
+
+def test_recording_holds_its_runs_encoder_and_result(smoke_run, tmp_path):
+    recorder = Recorder(tmp_path)
+    recorder.make("leaves/motic", smoke_run.folder)
+    made = Recording("leaves/motic", tmp_path / "leaves/motic")
+    assert same_weights(made.encoder, smoke_run.encoder)
+    assert made.about["result"]["last"] == smoke_run.result.last
+    assert "leaves/motic" not in recorder.missing()
+    assert "leaves/ce" in recorder.missing()

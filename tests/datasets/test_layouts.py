@@ -228,3 +228,16 @@ def test_lists_with_fewer_base_classes(leaves, tmp_path):
     assert all(
         np.array_equal(getattr(fewer, p), getattr(direct, p)) for p in ("base", "shots", "test")
     )
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"), [(["ash.", "ash", "elm"], "a final stop"), (["", "", ""], "no labels")]
+)
+def test_faulty_label_table_is_named(tmp_path, labels, cause):
+    (tmp_path / "images").mkdir()
+    for number in range(3):
+        (tmp_path / f"images/{number}.jpg").touch()
+    rows = [f"{number}.jpg,{label}" for number, label in enumerate(labels)]
+    (tmp_path / "labels.csv").write_text("\n".join(["filename,label", *rows]))
+    with pytest.raises(fl.FscilError, match=cause):
+        read_layout(tmp_path)

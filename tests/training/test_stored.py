@@ -7,28 +7,34 @@ import fscil_lab as fl
 from fscil_lab.features.recordings import names
 from fscil_lab.runs.sweep_result import Sweep
 
-VERSION_1 = ROOT / "tests/stored/1"
+STORED = ROOT / "tests/stored"
 
 
-def test_run():
-    run = fl.Run(VERSION_1 / "run")
+@pytest.fixture(params=["1", "2"])
+def stored(request):
+    return STORED / request.param
+
+
+def test_run(stored):
+    run = fl.Run(stored / "run")
     assert (run.settings["epochs"], list(run.curves)) == (2, ["ce"])
     assert (run.method.logit_scale, run.settings["auto_augment_probability"]) == (16, 0.5)
-    assert (run.settings["head"], run.result.setup.seed) == ("own", 0)
+    head = {"1": "ncm", "2": "bayes (favour_new=3.0)"}[stored.name]
+    assert (run.result.setup.head, run.result.setup.seed) == (head, 0)
     assert run.result.confusion().sum() == 40
     # Another processor may round one image to another class.
     again = fl.evaluate(run)
     assert (again.setup, again.last) == (run.result.setup, pytest.approx(run.result.last, abs=2.6))
 
 
-def test_model():
-    model = fl.Classifier.load(VERSION_1 / "model.fscil")
+def test_model(stored):
+    model = fl.Classifier.load(stored / "model.fscil")
     assert model.classes == {"rose": 3, "叶子": 3}
     assert model.predict(picture(1, 0))[0].label == "叶子"
 
 
-def test_sweep():
-    assert Sweep.load(VERSION_1 / "sweep.json").table()["lr"].tolist() == [0.1, 0.2]
+def test_sweep(stored):
+    assert Sweep.load(stored / "sweep.json").table()["lr"].tolist() == [0.1, 0.2]
 
 
 @pytest.mark.parametrize("name", names())
