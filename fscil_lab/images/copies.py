@@ -20,7 +20,7 @@ BLOCK = 256
 def signature(image: Image.Image) -> bytes:
     import imagehash
 
-    small = image.resize((32, 32), Image.Resampling.BOX, reducing_gap=3)
+    small = image.resize((32, 32), Image.Resampling.BOX, reducing_gap=2)
     grey = small.convert("L")
     hashes = imagehash.phash(grey), imagehash.dhash(grey, 12), imagehash.average_hash(grey, 12)
     bits = np.packbits(np.concatenate([each.hash.ravel() for each in hashes]))
@@ -41,7 +41,8 @@ def _candidates(these: np.ndarray, those: np.ndarray) -> Iterator[tuple[np.ndarr
         rows = ours[start : start + BLOCK]
         darkest, lightest = these[rows[[0, -1]], 44].tolist()
         low, high = np.searchsorted(greys, [darkest - MOST_GREY, lightest + MOST_GREY + 1])
-        i, j = np.nonzero(np.bitwise_count(first[rows] ^ others[:, low:high]) <= MOST_BITS // 2)
+        near = np.bitwise_count(first[rows] ^ others[:, low:high]) <= MOST_BITS // 2
+        i, j = np.divmod(np.flatnonzero(near), high - low)  # ten times as fast as np.nonzero
         yield rows[i], theirs[low + j]
 
 
