@@ -32,7 +32,7 @@ def test_every_item_is_written_and_says_what_it_is(exported):
         for row in json.loads((exported / "index.json").read_text())["items"]
     }
     chosen = [
-        evidence[name] for name in ("motic_fig5", "motic_fig6", "motic_table3", "ssfe_table3")
+        evidence[name] for name in ("motic_fig5", "motic_fig6", "ssfe_table3", "ssfe_table1")
     ]
     assert chosen == ["drawn on leaves", "measured", "measured and quoted", "quoted"]
     about = json.loads((exported / "motic_fig6.json").read_text())
@@ -108,7 +108,7 @@ def test_reproduced_runs_reach_the_tables_and_figures(cifar_dir, tmp_path):
 
     evidence = papers.Evidence(tmp_path, cifar_dir)
     table = papers.make("motic_table3", evidence)
-    assert table["source"].str.startswith("ours").sum() == 2 + 3
+    assert table["source"].str.startswith("ours").sum() == 2 + 4  # two new, and the recorded
     assert any(
         "mean of 2 runs" in note and "not a published split (subset" in note for note in table.notes
     )

@@ -19,7 +19,7 @@ def test_run(stored):
     run = fl.Run(stored / "run")
     assert (run.settings["epochs"], list(run.curves)) == (2, ["ce"])
     assert (run.method.logit_scale, run.settings["auto_augment_probability"]) == (16, 0.5)
-    head = {"1": "ncm", "2": "bayes (favour_new=3.0)"}[stored.name]
+    head = {"1": "attention", "2": "bayes (favour_new=3.0)"}[stored.name]
     assert (run.result.setup.head, run.result.setup.seed) == (head, 0)
     assert run.result.confusion().sum() == 40
     # Another processor may round one image to another class.
