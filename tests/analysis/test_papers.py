@@ -31,9 +31,7 @@ def test_every_item_is_written_and_says_what_it_is(exported):
         row["item"]: row["evidence"]
         for row in json.loads((exported / "index.json").read_text())["items"]
     }
-    chosen = [
-        evidence[name] for name in ("motic_fig5", "motic_fig6", "ssfe_table3", "ssfe_table1")
-    ]
+    chosen = [evidence[name] for name in ("motic_fig5", "motic_fig6", "ssfe_table3", "ssfe_table1")]
     assert chosen == ["drawn on leaves", "measured", "measured and quoted", "quoted"]
     about = json.loads((exported / "motic_fig6.json").read_text())
     assert (about["seed"], len(about["samples"])) == (0, 400)
