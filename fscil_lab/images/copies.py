@@ -20,7 +20,7 @@ BLOCK = 256
 def signature(image: Image.Image) -> bytes:
     import imagehash
 
-    small = image.resize((32, 32), Image.Resampling.BOX, reducing_gap=2)
+    small = image.resize((32, 32), Image.Resampling.BOX, reducing_gap=3)
     grey = small.convert("L")
     hashes = imagehash.phash(grey), imagehash.dhash(grey, 12), imagehash.average_hash(grey, 12)
     bits = np.packbits(np.concatenate([each.hash.ravel() for each in hashes]))

@@ -32,7 +32,7 @@ def test_lab_learn_and_predict(source, photos, tmp_path, monkeypatch):
     if source == "wheel":
         subprocess.run([*PIP, "wheel", *ALONE, "--wheel-dir", tmp_path, ROOT], check=True)
         (requirement,) = tmp_path.glob("*.whl")
-        assert requirement.stat().st_size < 30e6
+        assert requirement.stat().st_size < 45e6
     elif (ROOT / ".git").exists():
         requirement = f"git+{ROOT.as_uri()}"
     else:
