@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
 from fscil_lab.config import Config, Count, Fraction, FromCommas, Pixels, Positive, Share, Weight
@@ -45,7 +45,7 @@ class TrainingSettings(Config):
     """How the learning rate falls: `cosine` and `milestones` by epoch, `linear` by step."""
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05
     """The share of the epochs over which the rate rises; `milestones` has no warm-up."""
-    milestones: Annotated[tuple[Count, ...], FromCommas] = ()
+    milestones: Annotated[tuple[NonNegativeInt, ...], FromCommas] = ()
     """The epochs at which that schedule multiplies the rate by `decay`."""
     decay: Fraction = 0.1
     """The learning-rate multiplier at each milestone."""
