@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -58,8 +58,15 @@ def chromium():
 def run_all(page, address, notebook):
     page.goto(address.format(f"lab/tree/{notebook}"))
     page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+    running = page.locator(".jp-InputPrompt", has_text="[*]").first
+    for _ in range(3):  # on a busy machine, a kernel that is still starting loses the click
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+        with suppress(pytest.importorskip("playwright.sync_api").TimeoutError):
+            running.wait_for(state="attached", timeout=10_000)
+            page.wait_for_timeout(1000)  # for its jump to the last cell
+            if running.count():
+                return
 
 
 def to_the_top(page):
