@@ -42,7 +42,7 @@ def _candidates(these: np.ndarray, those: np.ndarray) -> Iterator[tuple[np.ndarr
         darkest, lightest = these[rows[[0, -1]], 44].tolist()
         low, high = np.searchsorted(greys, [darkest - MOST_GREY, lightest + MOST_GREY + 1])
         near = np.bitwise_count(first[rows] ^ others[:, low:high]) <= MOST_BITS // 2
-        i, j = np.divmod(np.flatnonzero(near), high - low)  # ten times as fast as np.nonzero
+        i, j = np.divmod(np.flatnonzero(near), high - low)  # np.nonzero is slow in two dimensions
         yield rows[i], theirs[low + j]
 
 
