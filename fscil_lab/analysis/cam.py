@@ -15,7 +15,7 @@ from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.encoders import Encoder
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.evaluation.metrics import plus_minus
-from fscil_lab.features.extract import embed, frozen_copy
+from fscil_lab.features.extract import Embedder, frozen_copy
 from fscil_lab.features.recordings import Recording
 from fscil_lab.heads.ncm import fused_cosine, prototypes
 from fscil_lab.runs.models import Sources, encoder_of, named_features
@@ -56,6 +56,7 @@ class Explainer:
     def __init__(self, encoder: Encoder, means: Tensor, classes: Sequence[str]) -> None:
         with torch.inference_mode(False):  # tensors made under it cannot take gradients
             self.encoder = frozen_copy(encoder, torch.device("cpu")).float()
+        self._embed = Embedder(self.encoder, torch.device("cpu"))
         self.means, self.classes = means, list(classes)
 
     @property
@@ -65,7 +66,7 @@ class Explainer:
 
     def scores(self, images: Tensor) -> Tensor:
         """uint8 (N, 3, H, W) -> (N, C) cosines to the prototypes."""
-        return fused_cosine(embed(self.encoder, images), self.means)
+        return fused_cosine(self._embed(images), self.means)
 
     def maps(
         self,

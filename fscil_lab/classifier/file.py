@@ -10,7 +10,7 @@ from torch import Tensor
 from fscil_lab import storage
 from fscil_lab.encoders import Encoder
 from fscil_lab.encoders.backbones import Backbone
-from fscil_lab.encoders.file import metadata, restore
+from fscil_lab.encoders.file import contents, restore
 from fscil_lab.encoders.pretrained import Pretrained
 from fscil_lab.errors import FscilError
 
@@ -45,11 +45,10 @@ def pack(encoder: Encoder, classes: dict[str, Shots]) -> tuple[dict[str, Tensor]
     }
     if isinstance(encoder, Pretrained):
         about |= {"pretrained": encoder.backbone, "name": encoder.history.name}
-        about["whole"] = encoder.transform.squash
+        about |= {"whole": encoder.transform.squash, "token_blocks": encoder.token_blocks}
     else:  # ours are small, and the other machine would not have them
-        weights = encoder.network.state_dict()
+        weights, about["embedded"] = contents(encoder)
         tensors |= {f"encoder.{name}": tensor for name, tensor in weights.items()}
-        about["embedded"] = metadata(encoder, weights)
     return tensors, storage.tensor_metadata("classifier", tensors, about)
 
 
@@ -74,7 +73,11 @@ def read(
         }
         encoder = restore(path, weights, about["embedded"], backbone)
     elif encoder is None or (isinstance(encoder, Pretrained) and about.get("whole") is False):
-        encoder = Pretrained(encoder.backbone if encoder else about["pretrained"], about["whole"])
+        encoder = Pretrained(
+            encoder.backbone if encoder else about["pretrained"],
+            about["whole"],
+            about.get("token_blocks", ()),
+        )
         encoder.history = type(encoder.history)(about["name"], encoder.history.pretraining)
     if identity(encoder) != about["encoder"]:
         raise FscilError(

@@ -19,7 +19,7 @@ from fscil_lab.datasets.layout import case_clash, class_key
 from fscil_lab.devices import pick_device
 from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.features.extract import batch_size, embed, frozen_copy
+from fscil_lab.features.extract import Embedder, frozen_copy
 from fscil_lab.heads.ncm import fused_cosine
 from fscil_lab.images.depth import UnreadableImage
 from fscil_lab.images.files import identify, in_parallel, unreadable
@@ -53,6 +53,7 @@ class Classifier:
         self.device = pick_device(device)
         self.encoder = frozen_copy(encoder_of(encoder), self.device)
         self.encoder.history = self.encoder.history.without_signatures()  # no model file needs them
+        self._embed = Embedder(self.encoder, self.device)
         self._shots: dict[str, Shots] = {}
         self._saved: dict[Path, str] = {}  # each file's checksum when we last read or wrote it
 
@@ -154,9 +155,9 @@ class Classifier:
             return photo, identify(image) if identified else 0, as_tensor(image, transform)
 
         prepared = filter(None, in_parallel(prepare, photos))
-        while batch := list(islice(prepared, batch_size(self.encoder, self.device))):
+        while batch := list(islice(prepared, self._embed.batch)):
             read, digests, pixels = zip(*batch, strict=True)
-            yield read, digests, embed(self.encoder, torch.stack(pixels))
+            yield read, digests, self._embed(torch.stack(pixels))
 
     def rename(self, old: str, new: str) -> None:
         """Give a class another name."""

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fscil_lab import storage
 from fscil_lab.encoders import adapters
 from fscil_lab.encoders.backbones import Backbone
+from fscil_lab.encoders.tokens import joined_tokens
 from fscil_lab.errors import FscilError
 from fscil_lab.images.copies import BYTES
 from fscil_lab.images.transform import TestTransform
@@ -89,6 +90,8 @@ class Encoder(nn.Module):
         backbone: the network's name.
         transform: the test transform.
         rotations: M, the rotated copies of an image whose scores are fused (MoTiC's Eq. 14).
+        token_blocks: of a ViT, the blocks whose class token and mean patch are joined as its
+            feature. With none, the feature is the network's output.
         history: what it was trained on.
 
     Example:
@@ -114,6 +117,7 @@ class Encoder(nn.Module):
             raise FscilError(f"rotations must be 1, 2 or 4, not {rotations}.")
         self.network, self.backbone, self.transform = network, backbone, transform
         self.rotations, self.colour_orders = rotations, 1
+        self.token_blocks: tuple[int, ...] = ()
         self.own = own
         """Whether the network is the user's code, which no file of ours holds."""
         self.history = History()
@@ -188,10 +192,9 @@ class Encoder(nn.Module):
 
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, with the network's own names so that other code can load it."""
-        from fscil_lab.encoders.file import metadata
+        from fscil_lab.encoders.file import contents
 
-        weights = self.network.state_dict()
-        storage.write_safetensors(Path(path).expanduser(), weights, metadata(self, weights))
+        storage.write_safetensors(Path(path).expanduser(), *contents(self))
 
     def normalise_by(self, mean: Any, std: Any) -> None:
         """Set the mean and standard deviation, from 0 to 1, that scale its pixels."""
@@ -208,7 +211,13 @@ class Encoder(nn.Module):
         return normalised if self.channels_last else normalised.contiguous()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(self.normalise(images)).float()
+        return self.features(self.normalise(images)).float()
+
+    def features(self, normalised: Tensor) -> Tensor:
+        """As calling it, for images that are normalised already."""
+        if self.token_blocks:
+            return joined_tokens(self.network, normalised, self.token_blocks)
+        return self.network(normalised)
 
     def _takes_channels_last(self) -> bool:
         """It is the faster layout, but a network that calls `.view` on its maps cannot use it."""
@@ -226,7 +235,7 @@ class Encoder(nn.Module):
         modes = [(module, module.training) for module in self.modules()]
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                out = self.eval().network(self.normalise((ramp * ramp // size % 251).byte()))
+                out = self.eval().features(self.normalise((ramp * ramp // size % 251).byte()))
         except (RuntimeError, AssertionError) as error:
             raise FscilError(
                 f"{self.backbone} cannot take images of {size} px ({error}). Set image_size to "
@@ -276,6 +285,7 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """Names its weights and preprocessing, the same on every machine. Not its code."""
         settings = [self.backbone, asdict(self.transform), self.normalisation, self.copies]
+        settings += self.token_blocks
         return storage.digest(settings, storage.checksum(self.network.state_dict()))
 
     def __repr__(self) -> str:

@@ -2,7 +2,6 @@
 
 import base64
 import json
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fscil_lab import storage
+from fscil_lab.encoders import low_rank
 from fscil_lab.encoders.backbones import Backbone, as_backbone, build_backbone
 from fscil_lab.encoders.encoder import Encoder, History
 from fscil_lab.encoders.importing import load_weights
@@ -30,9 +30,20 @@ def _encoded(values: np.ndarray, dtype: str) -> str:
     return base64.b64encode(values.astype(dtype).tobytes()).decode()
 
 
-def metadata(encoder: Encoder, weights: Mapping[str, Tensor]) -> dict[str, str]:
-    """Five plain keys that other code can read, and our own record."""
-    history = encoder.history
+def contents(encoder: Encoder, half: bool = False) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Its weights; and five plain keys that other code can read, with our own record.
+
+    Of a pretrained network with low-rank updates, the published weights are left out.
+    """
+    history, network = encoder.history, encoder.network
+    ranks = {name: len(layer.lora_a) for name, layer in low_rank.updates(network).items()}
+    fetched = bool(ranks) and not encoder.own and history.pretraining != "none"
+    left_out = low_rank.frozen_weights(network) if fetched else ()
+    weights = {
+        name: tensor.half() if half and tensor.is_floating_point() else tensor
+        for name, tensor in network.state_dict().items()
+        if name not in left_out
+    }
     arrays = {
         "pictures": _encoded(history.pictures, "<i8"),
         "signatures": _encoded(history.signatures, "u1"),
@@ -42,6 +53,9 @@ def metadata(encoder: Encoder, weights: Mapping[str, Tensor]) -> dict[str, str]:
         "history": asdict(history) | arrays,
         "own": encoder.own,
         "colour_orders": encoder.colour_orders,
+        "token_blocks": encoder.token_blocks,
+        "low_rank": ranks,
+        "fetched": fetched,
         "probe": _encoded(encoder.probe().numpy(), "<f4"),
     }
     plain = {
@@ -51,7 +65,7 @@ def metadata(encoder: Encoder, weights: Mapping[str, Tensor]) -> dict[str, str]:
         "mean": json.dumps(encoder.normalisation[0]),
         "std": json.dumps(encoder.normalisation[1]),
     }
-    return plain | storage.tensor_metadata("encoder", weights, about)
+    return weights, plain | storage.tensor_metadata("encoder", weights, about)
 
 
 def restore(
@@ -60,7 +74,7 @@ def restore(
     stored: dict[str, str],
     backbone: Backbone | None = None,
 ) -> Encoder:
-    """The encoder that `metadata` described. The user's own network must be given again."""
+    """The encoder that `contents` described. The user's own network must be given again."""
     about = storage.verified(path, "encoder", weights, stored)
     with storage.reading(path, "encoder"):
         name, transform = stored["backbone"], TestTransform(**about["transform"])
@@ -72,7 +86,12 @@ def restore(
             f"backbone={name} where you open it, or --backbone file.py:{name}."
         )
     with torch.random.fork_rng(devices=[]):  # loading must not move the user's generator
-        network = build_backbone(as_backbone(backbone or name), transform.size)
+        fetch = about.get("fetched", False) and backbone is None
+        network = build_backbone(as_backbone(backbone or name), transform.size, fetch)
+        if ranks := about.get("low_rank"):
+            low_rank.add_updates(network, ranks)
+    if about.get("fetched"):
+        weights = network.state_dict() | weights
     encoder = Encoder(network, name, transform, (*colours,), rotations, about.get("own", False))
     load_weights(path, encoder.network, weights, name)
     pictures = np.frombuffer(base64.b64decode(seen["pictures"]), "<i8")
@@ -82,6 +101,7 @@ def restore(
     arrays = {"classes": tuple(seen["classes"]), "pictures": pictures, "signatures": signatures}
     encoder.history = History(**seen | arrays)
     encoder.colour_orders = about.get("colour_orders", 1)
+    encoder.token_blocks = tuple(about.get("token_blocks", ()))
     _check_probe(path, encoder, about)
     return encoder.eval()
 

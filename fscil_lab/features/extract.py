@@ -2,22 +2,29 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from functools import cache, partial
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from tqdm import tqdm
 
 from fscil_lab import storage
-from fscil_lab.devices import setting
+from fscil_lab.devices import setting, training_dtype
 from fscil_lab.encoders import Encoder, virtual_images
+from fscil_lab.encoders.low_rank import merge_updates
 from fscil_lab.errors import FscilError
 from fscil_lab.images.source import Images
 from fscil_lab.paths import cache_folder
 from fscil_lab.snapshot import identify
 
 BATCH_PIXELS = {"cpu": 2**17, "mps": 2**20, "cuda": 2**22}  # a CPU wants a batch in its cache
+PIECE_PIXELS = 2**24  # cached at a time, which is all that an interruption loses
+LARGE = 15_000_000  # parameters
 
 
 def batch_size(encoder: Encoder, device: torch.device) -> int:
@@ -50,12 +57,43 @@ def mirror_mean(encode: Callable[[bool], Tensor], mirror: bool) -> Tensor:
     return (encode(False) + encode(True)) / 2 if mirror else encode(False)
 
 
-def embed(encoder: Encoder, images: Tensor) -> Tensor:
-    """uint8 (N, 3, H, W) -> f(T_m x), (N, M, d), on the CPU. The encoder must be in eval mode."""
-    with full_precision():
-        images = images.to(encoder.mean.device)
-        copies = virtual_images(images, encoder.rotations, encoder.colour_orders)
-        return encoder(copies.flatten(0, 1)).unflatten(0, copies.shape[:2]).cpu()
+def extraction_dtype(encoder: Encoder, device: torch.device) -> torch.dtype:
+    """A small encoder stays in float32, so that its scores are the same on every machine."""
+    large = sum(parameter.numel() for parameter in encoder.parameters()) > LARGE
+    return training_dtype(device) if large else torch.float32
+
+
+class Embedder:
+    """A frozen copy of an encoder, made ready to run fast on a device."""
+
+    def __init__(self, encoder: Encoder, device: torch.device) -> None:
+        self.encoder, self.device = frozen_copy(encoder, device), device
+        self.dtype, self.batch = extraction_dtype(encoder, device), batch_size(encoder, device)
+        merge_updates(self.encoder.network)
+        for layer in self.encoder.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):  # or autocast would round them every batch
+                layer.weight.data = layer.weight.data.to(self.dtype)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """uint8 (N, 3, H, W) -> f(T_m x), (N, M, d) in float32, on the CPU."""
+        encoder, half = self.encoder, self.dtype != torch.float32
+        precision = torch.autocast(self.device.type, self.dtype) if half else full_precision()
+        with torch.no_grad(), precision:
+            images = images.to(self.device)
+            copies = virtual_images(images, encoder.rotations, encoder.colour_orders)
+            features = encoder(copies.flatten(0, 1)).unflatten(0, copies.shape[:2]).cpu()
+        if not features.isfinite().all():
+            raise FscilError(f"{encoder!r} gives features that are not finite.")
+        return features
+
+    def rows(self, images: Images, rows: np.ndarray, flipped: bool) -> Iterator[Tensor]:
+        """Features batch by batch. The next batch is decoded while this one is encoded."""
+        with ThreadPoolExecutor(1) as reader:
+            read = partial(reader.submit, images.read, transform=self.encoder.transform)
+            pending = (read(rows[at : at + self.batch]) for at in range(0, len(rows), self.batch))
+            for batch, _ in pairwise(chain(pending, [None])):
+                pixels = batch.result()  # type: ignore[union-attr]
+                yield self(pixels.flip(-1) if flipped else pixels)
 
 
 def extract(
@@ -64,30 +102,37 @@ def extract(
     rows: np.ndarray,
     device: torch.device,
     flipped: bool = False,
-    batch: int | None = None,
+    cached: bool = False,
 ) -> Tensor:
-    """(N, M, d) features of some rows, or of their mirror images, under the test transform."""
-    encoder, batch = frozen_copy(encoder, device), batch or batch_size(encoder, device)
+    """(N, M, d) features of some rows, or of their mirror images, under the test transform.
+
+    With `cached` they are kept on disk piece by piece, so that an interrupted call resumes.
+    """
+    embedder = cache(partial(Embedder, encoder, device))  # not made if every piece is on disk
+    key = _cache_key(encoder, device, flipped) if cached else None
     features = torch.empty(len(rows), encoder.copies, encoder.width)
-    for start in range(0, len(rows), batch):
-        pixels = images.read(rows[start : start + batch], encoder.transform)
-        features[start : start + batch] = embed(encoder, pixels.flip(-1) if flipped else pixels)
-    if not features.isfinite().all():
-        raise FscilError(f"{encoder!r} gives features that are not finite, so nothing is scored.")
+    length = max(64, PIECE_PIXELS // encoder.transform.size**2)
+    with tqdm(desc="Encoding", total=len(rows), unit="image", delay=5, leave=False) as bar:
+        for start in range(0, len(rows), length):
+            piece, into = rows[start : start + length], features[start : start + length]
+            name = key and storage.digest(key, images.fingerprint(piece))
+            path = cache_folder("features", f"{name}.safetensors")
+            with contextlib.suppress(FscilError):  # an absent or damaged piece is made anew
+                into[:] = storage.read_tensors(path, "cache")[0]["features"]
+                bar.total -= len(piece)
+                continue
+            batches = embedder().rows(images, piece, flipped)
+            for place, batch in zip(into.split(embedder().batch), batches, strict=True):
+                place[:] = batch
+                bar.update(len(batch))
+            if key:
+                storage.write_tensors(path, "cache", {"features": into})
     return features
 
 
-def cached_extract(
-    encoder: Encoder, images: Images, rows: np.ndarray, device: torch.device, flipped: bool
-) -> Tensor:
-    """`extract`, kept on disk under the weights, the network's code and the pictures."""
+def _cache_key(encoder: Encoder, device: torch.device, flipped: bool) -> list | None:
+    """The weights, the network's code and its input; None if that code cannot be identified."""
     if (network := identify(encoder.network)) is None:
-        return extract(encoder, images, rows, device, flipped)
+        return None
     inputs = vars(encoder.transform), encoder.normalisation, encoder.copies, flipped
-    key = storage.digest(network, inputs, images.fingerprint(rows))
-    path = cache_folder("features", f"{key}.safetensors")
-    with contextlib.suppress(FscilError):  # an absent or damaged cache is made anew
-        return storage.read_tensors(path, "cache")[0]["features"]
-    features = extract(encoder, images, rows, device, flipped)
-    storage.write_tensors(path, "cache", {"features": features})
-    return features
+    return [network, inputs, encoder.token_blocks, str(extraction_dtype(encoder, device))]

@@ -15,7 +15,7 @@ from fscil_lab.devices import pick_device
 from fscil_lab.encoders import Encoder
 from fscil_lab.errors import FscilError
 from fscil_lab.features.base_classes import BaseClasses
-from fscil_lab.features.extract import cached_extract, mirror_mean
+from fscil_lab.features.extract import extract, mirror_mean
 from fscil_lab.paths import PathLike
 
 
@@ -57,7 +57,8 @@ class Features:
 
     def _encode(self, rows: np.ndarray) -> Tensor:
         images, device = self.benchmark.images, pick_device(self.device)
-        return mirror_mean(partial(cached_extract, self.encoder, images, rows, device), self.mirror)
+        encode = partial(extract, self.encoder, images, rows, device, cached=True)
+        return mirror_mean(encode, self.mirror)
 
     def _base_classes(self, known: Mapping[str, Tensor] | None = None) -> BaseClasses:
         rows, labels = self.benchmark.base, torch.from_numpy(self.benchmark.labels)

@@ -21,7 +21,7 @@ from fscil_lab.datasets import cifar100, registry
 from fscil_lab.datasets.benchmark import Benchmark, Catalog
 from fscil_lab.datasets.protocol import by_class
 from fscil_lab.encoders import Encoder
-from fscil_lab.encoders.file import metadata
+from fscil_lab.encoders.file import contents
 from fscil_lab.errors import check_choice
 from fscil_lab.features.features import Features
 from fscil_lab.images.source import AbsentImages, NeedsImages
@@ -203,9 +203,7 @@ def record(
             tensors |= {f"{'mirror' if mirror else 'plain'}.{k}": v for k, v in parts.items()}
         path = stem.with_suffix(".features.safetensors")
         storage.write_tensors(path, "recording", tensors, {"classes": benchmark.classes})
-    weights = encoder.network.state_dict()
-    weights = {k: t.half() if halved and t.is_floating_point() else t for k, t in weights.items()}
-    storage.write_safetensors(stem.with_suffix(".safetensors"), weights, metadata(encoder, weights))
+    storage.write_safetensors(stem.with_suffix(".safetensors"), *contents(encoder, halved))
     write_about(stem, about)
 
 

@@ -20,7 +20,10 @@ BLOCK = 256
 def signature(image: Image.Image) -> bytes:
     import imagehash
 
-    small = image.resize((32, 32), Image.Resampling.BOX, reducing_gap=3)
+    # First to about 96 px, by one whole factor for both edges, which Pillow has fast code for.
+    factor = max(1, (min(image.size) + 24) // 96)
+    box = (0, 0, image.width / factor, image.height / factor)
+    small = image.reduce(factor).resize((32, 32), Image.Resampling.BOX, box)
     grey = small.convert("L")
     hashes = imagehash.phash(grey), imagehash.dhash(grey, 12), imagehash.average_hash(grey, 12)
     bits = np.packbits(np.concatenate([each.hash.ravel() for each in hashes]))

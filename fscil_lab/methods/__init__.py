@@ -6,6 +6,7 @@ from fscil_lab.methods.closer import CLOSER
 from fscil_lab.methods.fact import FACT
 from fscil_lab.methods.finetune import FineTune
 from fscil_lab.methods.joint import Joint
+from fscil_lab.methods.lora import LoRA, LoRAMoTiC, LoRASSFE
 from fscil_lab.methods.method import Method
 from fscil_lab.methods.motic import MoTiC
 from fscil_lab.methods.pass_ import PASS
@@ -16,7 +17,10 @@ from fscil_lab.plugins import find
 
 METHODS: dict[str, type[Method]] = {
     method.name: method
-    for method in (Baseline, MoTiC, SSFE, FineTune, Joint, CEC, SPPR, PASS, CLOSER, SAVC, FACT)
+    for method in (
+        *(Baseline, MoTiC, SSFE, FineTune, Joint, CEC, SPPR, PASS, CLOSER, SAVC, FACT),
+        *(LoRA, LoRAMoTiC, LoRASSFE),
+    )
 }
 
 

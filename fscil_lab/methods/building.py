@@ -2,6 +2,7 @@
 
 from fscil_lab.encoders import NORMALISATIONS, Encoder, History
 from fscil_lab.encoders.backbones import backbone_name, build_backbone, pretraining_of
+from fscil_lab.encoders.tokens import has_tokens
 from fscil_lab.errors import FscilError
 from fscil_lab.images.transform import TestTransform
 from fscil_lab.methods.method import Method
@@ -22,6 +23,7 @@ def build_encoder(method: Method) -> Encoder:
         colours = card["mean"], card["std"]
     own = not isinstance(method.backbone, str)
     encoder = Encoder(network, backbone_name(method.backbone), transform, colours, own=own)
+    encoder.token_blocks = (-1,) if method.patch_mean and has_tokens(network) else ()
     for size in {*method.image_sizes, method.image_size}:
         encoder.width = encoder.probe(size).shape[1]
     encoder.history = History(pretraining=pretraining_of(network) if method.pretrained else "none")

@@ -64,6 +64,8 @@ class Method(TrainingSettings):
     resnet50, resnet101, a timm model's name, an nn.Module class, or file.py:Class."""
     pretrained: bool = False
     """Start from pretrained weights: ImageNet's for a ResNet, or else timm's default ones."""
+    patch_mean: bool = False
+    """For a timm ViT, join the mean of its patch tokens to its class token."""
     normalisation: Literal["cifar100", "imagenet"] = "cifar100"
     """Whose mean and standard deviation scale the pixels. A pretrained timm model has its own."""
     test_resize: Pixels = 32

@@ -129,7 +129,7 @@ def _following(preset: dict[str, Choice], wanted: dict[str, Choice]) -> dict[str
     if new["pretrained"]:
         # Muon, or a rate that suits random weights, would wipe out pretrained ones.
         follows["pretrained"] = {"backbone": "resnet18", "normalisation": "imagenet"}
-        if old["optimizer"] != "adam":
+        if old["optimizer"] not in ("adam", "adamw"):
             follows["pretrained"] |= {"optimizer": "sgd", "encoder_lr": FINE_TUNING_LR}
     return {
         key: Choice(value, f"follows {leader}")

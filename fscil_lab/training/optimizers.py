@@ -36,10 +36,11 @@ class Optimizers:
             if parameters
         ]
         optimizer: torch.optim.Optimizer
-        if settings.optimizer == "adam":
+        if settings.optimizer in ("adam", "adamw"):
             optimizer = torch.optim.Adam(
                 groups,
                 weight_decay=settings.weight_decay,
+                decoupled_weight_decay=settings.optimizer == "adamw",
                 fused=True,
                 capturable=device.type == "cuda",
             )

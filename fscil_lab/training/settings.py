@@ -26,7 +26,7 @@ class TrainingSettings(Config):
     """B, the images in a step, before views and rotations multiply them."""
     drop_last: bool = True
     """Leave out an epoch's last batch if it is short."""
-    optimizer: Literal["sgd", "muon", "adam"] = "sgd"
+    optimizer: Literal["sgd", "muon", "adam", "adamw"] = "sgd"
     """`muon` is Muon for the encoder's 3×3 convolutions, and SGD for all else."""
     lr: Positive = 0.1
     """The peak learning rate."""
@@ -40,7 +40,7 @@ class TrainingSettings(Config):
     nesterov: bool = True
     """Whether SGD's momentum is Nesterov's."""
     weight_decay: Weight = 5e-4
-    """The L2 penalty of SGD and Adam, on all their parameters."""
+    """The L2 penalty of SGD and Adam, or AdamW's decay, on all their parameters."""
     schedule: Literal["cosine", "milestones", "linear"] = "cosine"
     """How the learning rate falls: `cosine` and `milestones` by epoch, `linear` by step."""
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05

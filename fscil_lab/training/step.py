@@ -75,7 +75,11 @@ class Step:
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that a step changes."""
-        groups = {"network": self.network.state_dict(), "optimizer": self.optimizers.state()}
+        network = self.network.state_dict()
+        for name, parameter in self.network.encoder.named_parameters("encoder"):
+            if not parameter.requires_grad:  # it comes again from the seed, or from its makers
+                del network[name]
+        groups = {"network": network, "optimizer": self.optimizers.state()}
         return {f"{group}.{name}": t for group in groups for name, t in groups[group].items()}
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:

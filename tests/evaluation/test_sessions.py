@@ -13,7 +13,7 @@ import fscil_lab as fl
 from fscil_lab.evaluation import metrics
 from fscil_lab.evaluation.sessions import predict_sessions
 from fscil_lab.features.base_classes import BaseClasses
-from fscil_lab.features.extract import extract
+from fscil_lab.features.extract import Embedder
 from fscil_lab.heads.learner import FrozenLearner
 from fscil_lab.images.source import AbsentImages
 
@@ -104,10 +104,9 @@ def test_one_call_for_all_sessions_equals_session_by_session(smoke_run):
 
 
 def test_batch_size_changes_nothing(smoke_run, leaves):
-    sizes = [
-        extract(smoke_run.encoder, leaves.images, leaves.test[:100], torch.device("cpu"), batch=b)
-        for b in (1, 7, 100)
-    ]
+    embed, sizes = Embedder(smoke_run.encoder, torch.device("cpu")), []
+    for embed.batch in (1, 7, 100):
+        sizes.append(torch.cat(list(embed.rows(leaves.images, leaves.test[:100], False))))
     torch.testing.assert_close(sizes[0], sizes[1])
     torch.testing.assert_close(sizes[0], sizes[2])
 

@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 import fscil_lab as fl
 from fscil_lab.analysis import Explainer
 from fscil_lab.encoders import backbones
-from fscil_lab.features.extract import embed
+from fscil_lab.features.extract import Embedder
 
 ENCODER = "leaves/motic"
 
@@ -63,7 +63,9 @@ def test_prediction_is_the_nearest_mean(model, photos):
         pixels = torch.tensor(
             [*model.encoder.transform.picture(image).tobytes()], dtype=torch.uint8
         )
-        return embed(model.encoder, pixels.view(1, 32, 32, 3).permute(0, 3, 1, 2))[0]
+        return Embedder(model.encoder, model.device)(pixels.view(1, 32, 32, 3).permute(0, 3, 1, 2))[
+            0
+        ]
 
     (answer,) = model.predict(picture(2, 77), top=9)
     mean = torch.stack([feature(picture(2, index)) for index in range(10)]).mean(0)
