@@ -17,12 +17,14 @@ from .methods import (
     CEC,
     CLOSER,
     FACT,
+    NCFSCIL,
     PASS,
     SAVC,
     SPPR,
     SSFE,
     Baseline,
     FineTune,
+    ICaRL,
     Joint,
     LoRA,
     LoRAMoTiC,
@@ -41,6 +43,7 @@ from .runs.sweeps import sweep
 from .runs.train import train
 from .training.callbacks import Callback
 from .training.network import Batch, Network, training_only
+from .training.tensorboard import TensorBoard
 
 __version__: str
 
@@ -48,6 +51,7 @@ __all__ = [
     "CEC",
     "CLOSER",
     "FACT",
+    "NCFSCIL",
     "NCM",
     "PASS",
     "SAVC",
@@ -69,6 +73,7 @@ __all__ = [
     "FineTune",
     "FscilError",
     "Head",
+    "ICaRL",
     "Incremental",
     "Joint",
     "LaterSession",
@@ -87,6 +92,7 @@ __all__ = [
     "Run",
     "Stage",
     "Sweep",
+    "TensorBoard",
     "TwoStage",
     "analysis",
     "available",

@@ -27,6 +27,7 @@ def train(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only print each setting, and where it came from.")
     ] = False,
+    tensorboard: o.TensorBoard = None,
     data: o.Data = None,
 ) -> None:
     """Train a method, and go through the sessions. An interrupted run resumes."""
@@ -40,12 +41,11 @@ def train(
     if dry_run:
         return print(explained)
     pick_device(device)  # like the settings, checked before any download
+    how: dict = {"precision": precision, "force": force, "progress": o.progress(tensorboard)}
     opened = benchmark(dataset, data=data, **split)
     print(opened.describe_classes(), file=sys.stderr)
     try:
-        run = train(
-            opened, chosen, preset, seed, out=out, device=device, precision=precision, force=force
-        )
+        run = train(opened, chosen, preset, seed, out=out, device=device, **how)
     except KeyboardInterrupt:
         print("Interrupted. Repeat the command to resume.", file=sys.stderr)
         sys.exit(130)
@@ -114,33 +114,25 @@ def sweep(
     device: o.Device = None,
     precision: o.Precision = None,
     force: o.Force = False,
+    tensorboard: o.TensorBoard = None,
     data: o.Data = None,
 ) -> None:
     """Train over a grid of settings and seeds. Finished runs are never repeated."""
     with o.quiet_stdout():
         from fscil_lab.datasets.registry import benchmark
         from fscil_lab.methods import as_method
-        from fscil_lab.runs.sweeps import sweep
+        from fscil_lab.runs.sweeps import split_keys, sweep
 
         chosen = [as_method(method).replace(**o.parse_settings(settings)) for method in methods]
         values = {key: text.split(",") for key, text in o.parse_settings(grid, "--grid").items()}
-        first = {key: options[0] for key, options in values.items()}
         for method in chosen:  # a misspelt key should not wait for a download
-            method.replace(**first).resolve(preset, dataset)
+            keys = values.keys() - split_keys(method, values)
+            method.replace(**{key: values[key][0] for key in keys}).resolve(preset, dataset)
         opened = benchmark(dataset, data=data, **split)
         print(opened.describe_classes())
         how: dict = {"validate": validate, "scheduler": scheduler, "force": force}
-        made = sweep(
-            opened,
-            chosen,
-            values,
-            preset,
-            seeds,
-            out=out,
-            device=device,
-            precision=precision,
-            **how,
-        )
+        how |= {"precision": precision, "progress": o.progress(tensorboard)}
+        made = sweep(opened, chosen, values, preset, seeds, out=out, device=device, **how)
     if as_json:
         o.print_json(made.records)
     else:

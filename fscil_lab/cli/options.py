@@ -33,6 +33,8 @@ SPLIT_OPTIONS = {
     "split_seed": Annotated[
         int | None, Option(help="Seeds the split of data that has none. Default: 0.")
     ],
+    "order": Annotated[int | None, Option(metavar="SEED", help="Another order of the classes.")],
+    "new": Annotated[list[str] | None, Option(metavar="NAME", help="A new class. Repeatable.")],
     "lists": Annotated[Path | None, Option(help="A folder of session_N.txt lists.")],
     "groups": Annotated[Path | None, Option(help="A filename,group table of related photos.")],
     "group_pattern": Annotated[str | None, Option(help="A regular expression for their names.")],
@@ -71,6 +73,13 @@ Precision = Annotated[str | None, Option(help="bfloat16, float16 or float32.")]
 Force = Annotated[bool, Option("--force", help="Train again, and replace what is stored.")]
 Lists = Annotated[Path | None, Option(help="PlantVillage's session_N.txt lists, if you have them.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
+TensorBoard = Annotated[Path | None, Option(metavar="DIR", help="Also log the losses there.")]
+
+
+def progress(tensorboard: Path | None) -> Any:
+    from fscil_lab.training.tensorboard import TensorBoard
+
+    return TensorBoard(tensorboard) if tensorboard else True
 
 
 def _with_options(

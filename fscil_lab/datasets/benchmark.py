@@ -45,6 +45,17 @@ class Catalog:
     left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The photos that take no part, by the reason."""
 
+    def in_order(self, order: Sequence[int] | np.ndarray, note: str) -> "Catalog":
+        """With its classes renumbered: `order` lists their old labels."""
+        unused = np.arange(len(order), self.labels.max() + 1)
+        return replace(
+            self,
+            classes=[self.classes[label] for label in order],
+            labels=np.append(np.argsort(order), unused)[self.labels],
+            published=False,
+            note="; ".join(filter(None, [self.note, note])),
+        )
+
     def without_broken(self) -> "Catalog":
         broken = self.images.broken(np.concatenate([self.train, self.test]))
         if not broken:
@@ -228,6 +239,26 @@ class Benchmark:
             shots=np.stack([rows[: protocol.shots] for rows in new]),
             test=self.test[self.labels[self.test] < protocol.classes],
         )
+
+    def reordered(self, seed: int) -> "Benchmark":
+        """The classes in a random order. New ones that were chosen by name stay the new ones."""
+        if seed < 0:
+            raise FscilError(f"order must be a seed from 0 up, not {seed}.")
+        order = np.random.default_rng(seed).permutation(len(self.classes))
+        if self.source.get("new"):
+            order = order[np.argsort(order >= self.protocol.base, kind="stable")]
+        elif (
+            len(self.pool)
+            == self.shots.size
+            < len(self.base) / self.protocol.base * len(self.shots)
+        ):
+            raise FscilError("The new classes have only their shots, so none can be a base class.")
+        train = np.sort(np.concatenate([self.base, self.pool]))
+        parts = self.name, self.title, self.classes, self.images, self.labels, train, self.test
+        catalog = Catalog(*parts, note=self.note, groups=self.groups)
+        made = Benchmark.of(catalog.in_order(order, f"class order {seed}"), self.protocol)
+        kept = ("source", "source_rows", "is_validation", "left_out")
+        return replace(made, **{name: getattr(self, name) for name in kept})
 
     def subset(self, train: int = 0, test: int = 0) -> "Benchmark":
         """At most `train` images of each base class and `test` test images a class; 0 keeps all."""

@@ -1,6 +1,7 @@
 """Benchmarks by name or by folder."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from fscil_lab.datasets import (
     plantvillage,
 )
 from fscil_lab.datasets.benchmark import Benchmark, Catalog
+from fscil_lab.datasets.layout import class_key
 from fscil_lab.datasets.lists import import_lists
 from fscil_lab.datasets.protocol import Protocol
 from fscil_lab.datasets.splitting import Splitting
@@ -102,6 +104,8 @@ def benchmark(
     shots: int | None = None,
     sessions: int | None = None,
     split_seed: int = 0,
+    order: int | None = None,
+    new: Sequence[str] = (),
     lists: PathLike | None = None,
     groups: PathLike | None = None,
     group_pattern: str | None = None,
@@ -116,6 +120,8 @@ def benchmark(
         data: where named data sets lie; else `FSCIL_LAB_DATA`, else the user's data folder.
         base, ways, shots, sessions: the protocol, where it differs from the published one.
         split_seed: seeds the train / test split of data that has none, and `leaves` itself.
+        order: seeds another order of the classes, and so other base and new ones.
+        new: the names of the new classes. All the others are base classes.
         lists: a folder of `session_N.txt` lists, which give the images and the default protocol.
         groups, group_pattern: which photos show one subject. Those are then all training images
             or all test images.
@@ -143,6 +149,10 @@ def benchmark(
         raise FscilError(
             f"{catalog.title} comes with its own train / test split, so groups cannot apply."
         )
+    if new:
+        if lists or base is not None:
+            raise FscilError("`new` says which classes are new, so leave out `base` and `lists`.")
+        catalog, base = _with_new_last(catalog, [new] if isinstance(new, str) else new)
     if lists is None:
         made = Benchmark.of(catalog, choose_protocol(catalog, base, ways, shots, sessions))
     else:
@@ -160,7 +170,20 @@ def benchmark(
         "split_seed": split_seed,
         **reading,
     }
-    return replace(made, source=source)
+    made = replace(made, source=source | ({"new": True} if new else {}))
+    return made if order is None else made.reordered(order)
+
+
+def _with_new_last(catalog: Catalog, names: Sequence[str]) -> tuple[Catalog, int]:
+    """And how many base classes that leaves."""
+    labels = {class_key(name): label for label, name in enumerate(catalog.classes)}
+    for name in names:
+        if class_key(name) not in labels:
+            check_choice("class", name, catalog.classes)
+    new = list(dict.fromkeys(labels[class_key(name)] for name in names))
+    base = [label for label in range(len(catalog.classes)) if label not in new]
+    chosen = catalog.in_order(base + new, "new classes chosen by name")
+    return replace(chosen, protocols=()), len(base)
 
 
 BenchmarkLike = Benchmark | PathLike

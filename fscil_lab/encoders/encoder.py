@@ -1,5 +1,6 @@
 """An encoder: a network that knows its preprocessing, its blocks and what it has seen."""
 
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -256,6 +257,22 @@ class Encoder(nn.Module):
     def width(self) -> int:
         """d, the length of a feature."""
         return self.probe().shape[1]
+
+    @cached_property
+    def cost(self) -> tuple[int, int]:
+        """Its parameters, and the FLOPs of its convolutions and linear layers for one image."""
+        parameters, products = sum(p.numel() for p in self.parameters()), []
+
+        def count(layer: Any, _: Any, output: Tensor) -> None:
+            products.append(output.numel() * layer.weight[0].numel())
+
+        with ExitStack() as hooks:
+            for layer in self.modules():
+                if isinstance(layer, nn.Conv2d | nn.Linear):
+                    hooks.enter_context(layer.register_forward_hook(count))
+            if parameters:
+                self.probe()
+        return parameters, sum(products)  # each is two FLOPs, and the probe has two images
 
     @property
     def copies(self) -> int:

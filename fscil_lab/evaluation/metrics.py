@@ -1,5 +1,6 @@
 """The metrics of a session, in percent. Every one counts images, never batches."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,38 @@ def score_session(
         if weights is None
         else float(100 * np.average(each, weights=weights[:classes])),
     )
+
+
+def session_matrix(
+    protocol: Protocol, labels: np.ndarray, predictions: list[np.ndarray]
+) -> list[list[float]]:
+    """a[t][j] for j ≤ t: the accuracy after session t on the classes that session j brought."""
+    arrival = np.maximum(0, (labels - protocol.base) // protocol.ways + 1)
+    matrix = []
+    for predicted in predictions:
+        tested, right = arrival[: len(predicted)], predicted == labels[: len(predicted)]
+        matrix.append((100 * np.bincount(tested, right) / np.bincount(tested)).tolist())
+    return matrix
+
+
+def forgetting(matrix: list[list[float]]) -> float:
+    """How far each earlier session's classes end below their best, on average."""
+    *earlier, last = matrix
+    best = [max(row[j] for row in earlier[j:]) for j in range(len(earlier))]
+    return float(np.mean(np.subtract(best, last[:-1])))
+
+
+def generalised_accuracy(matrix: list[list[float]], protocol: Protocol) -> float:
+    """gAcc (Tang et al., arXiv 2407.07468): Average, over every weight of the base classes.
+
+    They count as k sessions' worth, from k = 0 to their true r = base ÷ ways.
+    """
+    ratio = protocol.base / protocol.ways
+    k = np.linspace(0, ratio, math.ceil(ratio) + 1)
+    weighed = [
+        (k * row[0] + sum(row[1:])) / np.maximum(k + t, 1e-9) for t, row in enumerate(matrix)
+    ]
+    return float(np.trapezoid(np.mean(weighed, 0), k) / ratio)
 
 
 def confusion(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A result: plain data that knows how to show itself."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from html import escape
 from pathlib import Path
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SUMMARY = ("first", "last", "average", "drop", "base", "new", "harmonic")
+STORED = "a stored result"
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Setup:
     split: str
     """Equal for equal classes, shots and test images."""
     features: str
-    """Where they came from: images, a recording or a file."""
+    """Where they came from: images, a recording or a file; or `STORED`, for scores alone."""
     seed: int | None = None
     validation: bool = False
     pictures: str = field(default="", compare=False)
@@ -46,6 +48,14 @@ class Setup:
     image_size: int | None = field(default=None, compare=False)
     parameters: int | None = field(default=None, compare=False)
     """Of the encoder. Neither is known of a feature file."""
+    flops: int | None = field(default=None, compare=False)
+    """For one test image, its rotations and its mirror image included."""
+    seconds: float | None = field(default=None, compare=False)
+    """Of training until session 0 ended, an earlier stage included."""
+    keeps: str = field(default="not stated", compare=False)
+    """Of earlier classes, beside the weights: images, features or nothing."""
+    class_bytes: int | None = field(default=None, compare=False)
+    """Stored for each new class."""
 
     def same_data(self, other: "Setup") -> bool:
         if self.pictures and other.pictures:
@@ -68,9 +78,11 @@ class Setup:
             f"head {self.head}",
             "mirrored" * self.mirror,
         ]
+        whose = "Ours, recorded, on" if self.features == STORED else "Measured here from"
+        source = self.data if self.features == STORED else f"{self.features} of {self.data}"
         return (
-            f"{self.model} ({', '.join(filter(None, model))}). Measured here from {self.features} "
-            f"of {self.data}, {protocol}: {self.standing}."
+            f"{self.model} ({', '.join(filter(None, model))}). {whose} {source}, {protocol}: "
+            f"{self.standing}."
         )
 
 
@@ -91,6 +103,7 @@ class Result:
         sessions: for each, its `accuracy`, and that on `base` and on `new` classes.
         setup: what was measured, and on what.
         classes: the class names.
+        matrix: `matrix[t][j]`, the accuracy after session t on the classes of session j ≤ t.
         labels, predictions: the test images' true classes, and each session's answers.
 
     Example:
@@ -111,6 +124,9 @@ class Result:
     """The sessions again under each redraw of the shots. Draw i has seed i."""
     drawn_from: int = 0
     """The fewest images that a new class had to draw from."""
+    matrix: list[list[float]] = field(default_factory=list, compare=False)
+    settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Of the training behind it, by which tables tell their rows apart. A run's record has them."""
 
     @property
     def last(self) -> float:
@@ -126,6 +142,25 @@ class Result:
     def drop(self) -> float:
         """A_0 − A_T. It rewards a weak start, so read it beside `last`."""
         return self.summary()["drop"]
+
+    @property
+    def forgetting(self) -> float | None:
+        """How far each earlier session's classes end below their best accuracy, on average."""
+        return metrics.forgetting(self.matrix) if self.matrix else None
+
+    @property
+    def gacc(self) -> float | None:
+        """Generalised average accuracy: like `average`, but new classes weigh more."""
+        return metrics.generalised_accuracy(self.matrix, self.protocol) if self.matrix else None
+
+    def trained_as(self, about: Mapping[str, Any]) -> "Result":
+        """A copy that knows the settings and the time in a run's or a recording's record."""
+        seconds, stage = about.get("seconds"), about.get("earlier_stage")
+        while stage:
+            seconds, stage = seconds + stage["seconds"], stage["earlier_stage"]
+        own_code = {} if about.get("built_in", True) else {"code": about["code"][:6]}
+        settings = about["settings"] | own_code
+        return replace(self, setup=replace(self.setup, seconds=seconds), settings=settings)
 
     @property
     def caption(self) -> str:
@@ -167,6 +202,8 @@ class Result:
 
     def confusion(self, session: int | None = None) -> np.ndarray:
         """Counts of (true class, predicted class) in a session, by default the last."""
+        if not self.predictions:
+            raise FscilError("This recorded result has scores alone, and not each image's answer.")
         session = self.protocol.sessions if session is None else session
         classes = self.protocol.arriving(session).stop
         predictions = self.predictions[session]
@@ -185,6 +222,9 @@ class Result:
             "last": self.last,
             "average": self.average,
             "drop": self.drop,
+            "matrix": self.matrix,
+            "forgetting": self.forgetting,
+            "gacc": self.gacc,
             "setup": asdict(self.setup),
             "protocol": asdict(self.protocol),
             "class_names": self.classes,
@@ -213,7 +253,9 @@ class Result:
         with storage.reading(folder / "result.json", "result"):
             predictions = [tensors[str(t)].long().numpy() for t in range(len(stored["sessions"]))]
             labels = tensors["labels"].long().numpy()
-            return replace(cls.from_dict(stored), labels=labels, predictions=predictions)
+            result = cls.from_dict(stored)
+            matrix = metrics.session_matrix(result.protocol, labels, predictions)
+            return replace(result, labels=labels, predictions=predictions, matrix=matrix)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Result":
@@ -228,10 +270,13 @@ class Result:
             [],
             [[Session(**session) for session in draw] for draw in draws["sessions"]],
             draws["drawn_from"],
+            stored.get("matrix", []),
         )
 
     def _headline(self) -> str:
         line = f"Last {self.last:.2f}%, Average {self.average:.2f}%, Drop {self.drop:.2f} points."
+        if self.matrix:
+            line += f" Forgetting {self.forgetting:.2f} points, gAcc {self.gacc:.2f}%."
         if (weighted := self.sessions[-1].weighted) is not None:
             line += f" Last, weighted as the paper's test set is: {weighted:.2f}%."
         if self.draws:

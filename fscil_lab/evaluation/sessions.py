@@ -7,7 +7,7 @@ from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.datasets.plantvillage import paper_test_sizes
 from fscil_lab.encoders.encoder import NOT_STATED
 from fscil_lab.errors import FscilError
-from fscil_lab.evaluation.metrics import Session, score_session
+from fscil_lab.evaluation.metrics import Session, score_session, session_matrix
 from fscil_lab.evaluation.result import Result, Setup
 from fscil_lab.features.features import Features
 from fscil_lab.heads.learner import Learner
@@ -78,9 +78,17 @@ def run_sessions(
     ]
     setup = describe(learner, features, benchmark)
     drawn_from = benchmark.most_shots if draws else 0
-    sessions = score(predictions)
+    sessions, matrix = score(predictions), session_matrix(protocol, labels, predictions)
     return Result(
-        setup, protocol, benchmark.classes, sessions, labels, predictions, redrawn, drawn_from
+        setup,
+        protocol,
+        benchmark.classes,
+        sessions,
+        labels,
+        predictions,
+        redrawn,
+        drawn_from,
+        matrix,
     )
 
 
@@ -90,7 +98,7 @@ def describe(learner: Learner, features: Features, benchmark: Benchmark) -> Setu
     if benchmark.name == "miniimagenet" and pretraining not in ("none", NOT_STATED):
         pretraining += ", which has seen these classes"
     scored = [ids[row] for row in np.append(benchmark.shots, benchmark.test).tolist()]
-    parameters = sum(p.numel() for p in features.encoder.parameters())
+    (parameters, flops), (keeps, class_bytes) = features.encoder.cost, learner.memory()
     return Setup(
         model=history.name,
         backbone=features.encoder.backbone,
@@ -108,6 +116,9 @@ def describe(learner: Learner, features: Features, benchmark: Benchmark) -> Setu
         validation=benchmark.is_validation,
         image_size=features.encoder.transform.size if parameters else None,
         parameters=parameters or None,
+        flops=flops * features.encoder.copies * (1 + features.mirror) or None,
+        keeps=keeps,
+        class_bytes=class_bytes,
         pictures=_pictures(features, benchmark),
     )
 

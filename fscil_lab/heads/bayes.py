@@ -51,7 +51,7 @@ class Bayes(Head):
         'bayes (favour_new=4.0)'
     """
 
-    independent = True
+    independent = keeps_means = True
 
     favour_new: float = 2.0
     """Added to a new class's log-probability. More trades base accuracy for new; for ResNet-20, 4

@@ -30,6 +30,8 @@ class Head(Config):
     independent: ClassVar[bool] = False
     """True if no class's score depends on the other new classes. All sessions then take one call.
     It is not inherited."""
+    keeps_means: ClassVar[bool] = False
+    """True if a new class's mean is all that it needs of the shots. It is not inherited either."""
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
@@ -55,6 +57,10 @@ class Head(Config):
             (Q, base classes + N), higher for likelier.
         """
         raise NotImplementedError
+
+    def numbers_kept(self, shots: int, width: int) -> int:
+        """How many it needs to store for a new class, whose features are `width` = M·d long."""
+        return width if vars(type(self)).get("keeps_means") else shots * width
 
     @property
     def label(self) -> str:

@@ -30,6 +30,10 @@ class Learner(ABC):
     def score(self, rows: np.ndarray) -> Tensor:
         """(len(rows), classes learnt so far)"""
 
+    @abstractmethod
+    def memory(self) -> tuple[str, int | None]:
+        """What it keeps of earlier classes, and the bytes for each new one."""
+
 
 class FrozenLearner(Learner):
     """A frozen encoder with a head. It keeps features of the shots, and no image."""
@@ -45,6 +49,10 @@ class FrozenLearner(Learner):
 
     def learn(self, shots: np.ndarray) -> None:
         self.shots.append(self.features[shots])
+
+    def memory(self) -> tuple[str, int]:
+        _, shots, copies, width = self.shots[-1].shape
+        return "features", 4 * self.head.numbers_kept(shots, copies * width)
 
     @torch.no_grad()
     def score(self, rows: np.ndarray) -> Tensor:

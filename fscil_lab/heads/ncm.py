@@ -29,7 +29,7 @@ class NCM(Head):
         54
     """
 
-    independent = True
+    independent = keeps_means = True
 
     def scores(self, base: BaseClasses, shots: Tensor, queries: Tensor) -> Tensor:
         return fused_cosine(queries, prototypes(base, shots))

@@ -17,7 +17,7 @@ def likeness(new: Tensor, base: Tensor, sharpness: float = 16.0) -> Tensor:
 class TEEN(Head):
     """TEEN (Wang et al., arXiv 2312.05229): new class means move towards similar base ones."""
 
-    independent = True
+    independent = keeps_means = True
 
     shift: Fraction = 0.1
     """a, how far a new mean moves. Its paper has 0.1 for CIFAR-100 and 0.5 elsewhere."""

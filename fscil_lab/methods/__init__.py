@@ -5,10 +5,12 @@ from fscil_lab.methods.cec import CEC
 from fscil_lab.methods.closer import CLOSER
 from fscil_lab.methods.fact import FACT
 from fscil_lab.methods.finetune import FineTune
+from fscil_lab.methods.icarl import ICaRL
 from fscil_lab.methods.joint import Joint
 from fscil_lab.methods.lora import LoRA, LoRAMoTiC, LoRASSFE
 from fscil_lab.methods.method import Method
 from fscil_lab.methods.motic import MoTiC
+from fscil_lab.methods.ncfscil import NCFSCIL
 from fscil_lab.methods.pass_ import PASS
 from fscil_lab.methods.savc import SAVC
 from fscil_lab.methods.sppr import SPPR
@@ -19,7 +21,7 @@ METHODS: dict[str, type[Method]] = {
     method.name: method
     for method in (
         *(Baseline, MoTiC, SSFE, FineTune, Joint, CEC, SPPR, PASS, CLOSER, SAVC, FACT),
-        *(LoRA, LoRAMoTiC, LoRASSFE),
+        *(ICaRL, NCFSCIL, LoRA, LoRAMoTiC, LoRASSFE),
     )
 }
 

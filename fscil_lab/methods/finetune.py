@@ -17,6 +17,7 @@ class FineTune(Incremental, Method):
 
     name = "finetune"
     title = "Fine-tune"
+    keeps = "nothing"
     capturable = True
     presets = (Preset("smoke", session_steps=3),)
 

@@ -73,7 +73,17 @@ class OwnHead(ABC):
 
 
 class Incremental(ABC):
-    """For a method that goes on training in the later sessions, such as fine-tuning."""
+    """For a method that goes on training in the later sessions, such as fine-tuning.
+
+    Set its `keeps` too, which results report.
+    """
+
+    def planned_for(self, protocol: Protocol) -> Self:
+        """A copy with any setting that depends on the sessions to come."""
+        return self
+
+    def start_sessions(self, session: "LaterSession") -> None:  # noqa: B027
+        """Keep what is needed of session 0, which has just ended. `classify` is called next."""
 
     @abstractmethod
     def train_session(self, session: "LaterSession") -> None:
@@ -82,3 +92,8 @@ class Incremental(ABC):
     def classify(self, network: Network, features: Tensor) -> Tensor:
         """Features (Q, d) -> scores (Q, classes learnt so far)."""
         return network.classifier(features)
+
+    def kept_bytes(self, session: "LaterSession") -> int | None:
+        """What it holds of each new class after the last session; None if that is not known."""
+        known = {"nothing": 0, "features": 4 * session.network.encoder.width}
+        return known.get(getattr(self, "keeps", ""))

@@ -1,4 +1,4 @@
-"""Joint training, the upper bound."""
+"""Joint training, the usual upper reference."""
 
 from typing import Literal
 
@@ -12,14 +12,15 @@ from fscil_lab.methods.method import Method
 
 
 class Joint(Incremental, Method):
-    """The upper bound: at each session, train afresh on everything seen so far."""
+    """The reference that forgets nothing: each session trains afresh on all images so far."""
 
     name = "joint"
     title = "Joint"
+    keeps = "images"
     capturable = True
 
     new_images: Literal["all", "shots"] = "all"
-    """`all` of each new class's training images give the true ceiling. Its `shots` alone are
+    """`all` of each new class's training images show what a few shots cost. Its `shots` alone are
     repeated to the size of a base class, or the new classes would drown."""
 
     def train_session(self, session: LaterSession) -> None:
@@ -32,6 +33,12 @@ class Joint(Incremental, Method):
             new = [np.resize(rows, len(benchmark.base) // base) for rows in session.all_shots]
         session.network = build_network(self, classes)
         session.fit(self, np.concatenate([benchmark.base, *new]))
+
+    def kept_bytes(self, session: LaterSession) -> int:
+        images = session.shots.shape[1]
+        if self.new_images == "all":
+            images = min(session.benchmark.most_shots, self.train_images or 10**9)
+        return images * 3 * self.stored_size**2
 
     @property
     def label(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fscil_lab import storage
 from fscil_lab.features.extract import extract, mirror_mean
 from fscil_lab.features.features import Features
 from fscil_lab.heads.learner import Learner
@@ -30,14 +31,41 @@ class LaterSession(Learner):
 
     label = "trained classifier"
 
-    def __init__(self, method: Any, network: Network, features: Features, trainer: Trainer) -> None:
+    def __init__(
+        self,
+        method: Any,
+        network: Network,
+        features: Features,
+        trainer: Trainer,
+        trained: dict[str, Tensor] | None = None,
+    ) -> None:
         self._method, self._first, self._trainer = method, network, trainer
+        self._trained = {} if trained is None else trained
         self.benchmark, self.base, self._mirror = features.benchmark, features.base, features.mirror
         self.restart()
 
     def fit(self, method: Method, rows: np.ndarray) -> None:
-        """Train `network` on some rows, by a method's hooks and settings. It resumes too."""
+        """Train `network` on some rows, by a method's hooks and settings. It resumes too.
+
+        What it changes is stored with the run, so the same shots never train twice.
+        """
+        self._fits += 1
+        shots = self.benchmark.images.fingerprint(self.all_shots.ravel())
+        key = storage.digest(shots, self.all_shots.shape, self.number, self._fits) + "."
+        stored = {k.removeprefix(key): t for k, t in self._trained.items() if k.startswith(key)}
+        if stored:
+            self.network.eval().load_state_dict(stored, strict=False)
+            return
+        before = deepcopy(self.network.state_dict())
         self._trainer.fit(self.network, method, self.benchmark, rows, self.number)
+        if np.array_equal(self.all_shots, self.benchmark.shots[: len(self.all_shots)]):
+            state = self.network.state_dict().items()
+            changed = {k: t for k, t in state if not (k in before and t.equal(before[k]))}
+            self._trained |= {key + name: t.clone() for name, t in changed.items()}
+
+    def memory(self) -> tuple[str, int | None]:
+        """What the method keeps of earlier classes, and the bytes for each new one."""
+        return self._method.keeps, self._method.kept_bytes(self)
 
     def encode(self, rows: np.ndarray) -> Tensor:
         """(N, d) by the network as it is now, which no cache holds."""
@@ -48,6 +76,9 @@ class LaterSession(Learner):
     def restart(self) -> None:
         self.network, self.number = deepcopy(self._first), 0
         self.shots = self.all_shots = self.benchmark.shots[:0]
+        self._fits = 0
+        with seeded(self._trainer.seed):
+            self._method.start_sessions(self)
 
     def learn(self, shots: np.ndarray) -> None:
         self.all_shots = np.concatenate([self.all_shots, shots]) if self.number else shots

@@ -54,6 +54,8 @@ class Method(TrainingSettings):
     """This class's own rows. They apply after those of its parents."""
     published_on: ClassVar[Sequence[str]] = ()
     """The data sets on which `paper` is its authors' own recipe."""
+    keeps: ClassVar[str] = "not stated"
+    """What an `Incremental` method holds of earlier classes: images, features or nothing."""
     capturable: ClassVar[bool] = False
     """Allows compilation and CUDA graphs, and is not inherited. `encode`, `losses` and
     `after_step` must then not depend on a tensor's value in Python: no `.item()`, no `if` on a

@@ -63,6 +63,7 @@ class PASS(Incremental, Method):
 
     name = "pass"
     title = "PASS"
+    keeps = "features"
     published_on = ("cifar100",)
     presets = (
         *usual_recipe(optimizer="adam", lr=1e-3, weight_decay=2e-4, epochs=101, batch_size=64),
@@ -103,13 +104,13 @@ class PASS(Incremental, Method):
             terms["drift"] = self.lambda_kd * (batch.features[0] - batch.old_features).norm()
         return terms
 
+    def start_sessions(self, session: LaterSession) -> None:
+        network, base = session.network, session.base
+        network.memory = Memory(network.encoder, base.means[:, 0], radius(base))
+
     def train_session(self, session: LaterSession) -> None:
         network, shots, epochs = session.network, session.shots, self.session_epochs
-        if session.number == 1:
-            kept = session.base.means[:, 0], radius(session.base)
-        else:
-            kept = network.memory.means, network.memory.radius
-        network.memory = Memory(network.encoder, *kept)
+        network.memory = Memory(network.encoder, network.memory.means, network.memory.radius)
         widen(network.classifier, ROTATIONS * len(shots))
         steps = steps_at(epochs * 45 // 101, epochs * 90 // 101, decay=self.decay)
         session.fit(tuning(self, "adam", self.session_lr, epochs, **steps), shots.ravel())

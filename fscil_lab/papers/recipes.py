@@ -4,7 +4,19 @@ from dataclasses import dataclass
 
 from fscil_lab.datasets import registry
 from fscil_lab.datasets.benchmark import Benchmark
-from fscil_lab.methods import CEC, CLOSER, FACT, PASS, SAVC, SPPR, SSFE, Baseline, Method, MoTiC
+from fscil_lab.methods import (
+    CEC,
+    CLOSER,
+    FACT,
+    METHODS,
+    PASS,
+    SAVC,
+    SPPR,
+    SSFE,
+    Baseline,
+    Method,
+    MoTiC,
+)
 from fscil_lab.methods.presets import Settings
 from fscil_lab.paths import PathLike
 
@@ -29,6 +41,8 @@ ABLATION = {
     "ce_ssc_virtual": MoTiC(moti=False),
     "motic": MoTiC(),
 }
+OTHERS = ["finetune", "baseline", "pass", "icarl", "joint"]
+OTHERS += ["cec", "sppr", "fact", "savc", "closer", "ncfscil"]
 LAMBDAS = (0, 0.5, 1, 1.5, 2.5, 4)
 
 # SSFE-Net's tables: its own networks and optimiser, on fewer pixels and for 40% of its epochs.
@@ -69,6 +83,7 @@ RECIPES: dict[str, Recipe] = {
     **{f"leaves/{name}": Recipe(method, "quick", True) for name, method in ABLATION.items()},
     "leaves/ssfe": Recipe(SSFE(), "quick", True),
     "leaves/ssfe_no_teacher": Recipe(SSFE(teacher="none"), "quick", True),
+    **{f"leaves/{name}": Recipe(METHODS[name](), "quick") for name in OTHERS},
     "leaves/lambda_moti": Recipe(MoTiC(), "quick", seeds=3),
     "cifar100/lambda_moti": Recipe(MoTiC(train_images=0, epochs=4), "quick"),
     "cifar100/fast": Recipe(MoTiC(), "fast", True),

@@ -1,7 +1,6 @@
 """The runs behind a figure or a table: what is missing, how long it takes, and doing it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fscil_lab.datasets import registry
@@ -12,7 +11,7 @@ from fscil_lab.papers.estimate import Stopwatch
 from fscil_lab.papers.items import ITEMS, Need
 from fscil_lab.papers.recipes import open_benchmark
 from fscil_lab.paths import PathLike
-from fscil_lab.runs.many import Failure, carry_out_all
+from fscil_lab.runs.many import Failure, Job, carry_out_all
 from fscil_lab.runs.plan import Plan
 from fscil_lab.runs.run import finished
 from fscil_lab.tables import Table
@@ -26,7 +25,7 @@ DOWNLOADED = ("cifar100", "cub200")
 class Task:
     need: Need
     seed: int
-    job: tuple[Plan, Path] | None = None
+    job: Job | None = None
     """None without its data."""
 
     @property
@@ -74,7 +73,7 @@ def _tasks(
     for task in tasks:
         if isinstance(benchmark := opened[task.need.dataset, task.need.base], Benchmark):
             made = Plan.of(benchmark, task.need.method, preset, task.seed)
-            task.job = made, made.folder_in(runs)
+            task.job = made, made.folder_in(runs), f"{task.need.method!r}, seed {task.seed}"
     return tasks, [why for why in opened.values() if isinstance(why, str)]
 
 
@@ -135,7 +134,7 @@ def reproduce(
     tasks, notes = _tasks(item, runs, preset, seeds, data, lists, download=True)
     jobs = [task.job for task in tasks if task.job]
     outcomes = carry_out_all(jobs, as_callback(progress), device, scheduler)
-    for (_, folder), outcome in zip(jobs, outcomes, strict=True):
+    for (_, folder, _), outcome in zip(jobs, outcomes, strict=True):
         if isinstance(outcome, Failure):
             notes.append(f"{folder.name} failed: {outcome.reason}")
     table = Table([task.row() for task in tasks], columns=["data", "method", "seed", "state"])

@@ -54,7 +54,7 @@ def learner_for(model: Model, features: Features, head: HeadLike | None) -> Lear
     # float32 runs on any device, so a result that was stored in it comes out again.
     precision = "float32" if model.about["precision"] == "float32" else None
     trainer = Trainer(Runtime.pick(features.device, precision), model.about["seed"])
-    return learner_of(model.method, model.network(), features, trainer)
+    return learner_of(model.method, model.network(), features, trainer, model.later_sessions())
 
 
 def evaluate(
@@ -88,7 +88,12 @@ def evaluate(
     """
     head, model = None if head is None else as_head(head), open_model(source)
     features = features_of(model, benchmark, mirror or (head is None and mirrors(model)), device)
-    return run_sessions(learner_for(model, features, head), features, draws)
+    return scored(model, features, head, draws)
+
+
+def scored(model: Model, features: Features, head: HeadLike | None, draws: int) -> Result:
+    result = run_sessions(learner_for(model, features, head), features, draws)
+    return result.trained_as(model.about) if isinstance(model, Run | Recording) else result
 
 
 def evaluate_on(
@@ -101,14 +106,13 @@ def evaluate_on(
     name = registry.dataset_name(dataset)
     if isinstance(model, Recording) and model.has_features and name == model.dataset:
         present = registry.available(name, data)
-        protocol = dict(set(split.items()) - {("base", model.benchmark().protocol.base)})
+        own_base = ("base", model.benchmark().protocol.base)
+        protocol = dict(item for item in split.items() if item != own_base)
         if set(protocol) <= {"ways", "shots", "sessions"} and not (data and present):
             try:
                 mirror = how["mirror"] or (how["head"] is None and mirrors(model))
                 features = model.features(mirror, **protocol)
-                return run_sessions(
-                    learner_for(model, features, how["head"]), features, how["draws"]
-                )
+                return scored(model, features, how["head"], how["draws"])
             except NeedsImages:
                 if not (data or present):  # no download that the user has not asked for
                     raise

@@ -1,8 +1,10 @@
 """Carrying out many runs, here or on a Dask cluster. One that fails does not stop the rest."""
 
+import linecache
 import pickle
 import threading
 import time
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +19,12 @@ from fscil_lab.runs.identity import data_identity, package_code
 from fscil_lab.runs.plan import Plan
 from fscil_lab.runs.run import Run
 from fscil_lab.runs.train import carry_out, publish, stored_run
+from fscil_lab.snapshot import is_users
 from fscil_lab.training.callbacks import Callback, Stopped
 from fscil_lab.training.runtime import Runtime
 
-Job = tuple[Plan, Path]
+Job = tuple[Plan, Path, str]
+"""With its folder, and its name for a reader."""
 _ONE_AT_A_TIME = threading.Lock()  # runs in one process would share torch's generator
 
 
@@ -30,9 +34,15 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        return cls(
-            str(error) if isinstance(error, FscilError) else f"{type(error).__name__}: {error}"
-        )
+        """With the line of the user's own code at which it happened, if it has one."""
+        if isinstance(error, FscilError):
+            return cls(str(error))
+        reason = f"{type(error).__name__}: {error}"
+        for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if is_users(frame.f_globals.get("__name__", "__main__")):
+                code = linecache.getline(frame.f_code.co_filename, number).strip()
+                return cls(f"{reason}\n  in {frame.f_code.co_qualname}, line {number}: {code}")
+        return cls(reason)
 
 
 def carry_out_all(
@@ -43,22 +53,27 @@ def carry_out_all(
     force: bool = False,
 ) -> list[Run | Failure]:
     """Each job's run. Finished ones are opened, and interrupted ones resume."""
-    stored = {folder: None if force else stored_run(plan, folder) for plan, folder in jobs}
-    pending = {folder: plan for plan, folder in jobs if not stored[folder]}
+    stored = {folder: None if force else stored_run(plan, folder) for plan, folder, _ in jobs}
+    pending = {folder: plan for plan, folder, _ in jobs if not stored[folder]}
     if reused := len(stored) - len(pending):
         callback.announce(f"Reused {reused} stored run(s). To train them again, pass force=True.")
     if scheduler and pending:
         failures = dict(_on_cluster(pending, callback, device, scheduler, force))
     else:
-        failures = dict(_here(pending, callback, device, force))
-    return [stored[folder] or failures.get(folder) or plan.open(folder) for plan, folder in jobs]
+        names = {folder: name for _, folder, name in jobs}
+        failures = dict(_here(pending, names, callback, device, force))
+    return [stored[folder] or failures.get(folder) or plan.open(folder) for plan, folder, _ in jobs]
 
 
 def _here(
-    pending: dict[Path, Plan], callback: Callback, device: str | None, force: bool
+    pending: dict[Path, Plan],
+    names: dict[Path, str],
+    callback: Callback,
+    device: str | None,
+    force: bool,
 ) -> Iterator[tuple[Path, Failure]]:
     for number, (folder, plan) in enumerate(pending.items(), 1):
-        callback.announce(f"Run {number} of {len(pending)}: {folder.name}")
+        callback.next_run(names[folder], number, len(pending))
         runtime = Runtime.pick(device, plan.precision)
         try:
             carry_out(plan, folder, runtime, callback, reuse=True, force=force)

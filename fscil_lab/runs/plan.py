@@ -11,12 +11,18 @@ from fscil_lab import __version__, storage
 from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.methods import METHODS, Method, MethodLike, as_method
+from fscil_lab.methods.interfaces import Incremental
 from fscil_lab.paths import PathLike, cache_folder
 from fscil_lab.runs.identity import Frozen, data_identity
 from fscil_lab.runs.records import PlanRecord
 from fscil_lab.runs.run import Run
 from fscil_lab.snapshot import Snapshot
 from fscil_lab.training.runtime import PRECISIONS
+
+
+def for_training(method: Method) -> Method:
+    """Without the settings that only score, so that they cannot change what is trained."""
+    return method.replace(head="ncm", mirror=False, test_images=0)
 
 
 @dataclass(frozen=True)
@@ -43,14 +49,16 @@ class Plan:
         if precision is not None:
             check_choice("precision", precision, PRECISIONS)
         method = as_method(method).resolve(preset, benchmark.name)
-        frozen, benchmark = (
-            Frozen.of(method),
-            benchmark.subset(method.train_images, method.test_images),
-        )
+        if isinstance(method, Incremental):
+            method = method.planned_for(benchmark.protocol)
+        frozen = Frozen.of(method)
+        benchmark = benchmark.subset(method.train_images, method.test_images)
+        training = Frozen.of(for_training(method)).training_identity(benchmark, seed, precision)
         data, built_in = data_identity(benchmark), METHODS.get(method.name) is type(method)
         record = PlanRecord(
             identity=storage.digest(data, frozen.training_identity(benchmark, seed, precision)),
             code=frozen.package if built_in else Snapshot.of(type(method)).identity,
+            training=training,
             method=method.name,
             title=method.title,
             built_in=built_in,
@@ -75,7 +83,12 @@ class Plan:
     def _name(self) -> str:
         """In doubt, a folder of its own: nothing is then reused, and nothing overwritten."""
         suffix = f"-{secrets.token_hex(3)}" if self.frozen.doubt else ""
-        return f"{self.benchmark.name}-{self.record['method']}-{self.identity}{suffix}"
+        return f"{self.stem}{self.identity[:10]}{suffix}"
+
+    @property
+    def stem(self) -> str:
+        """How the folders of all the runs with its training begin."""
+        return f"{self.benchmark.name}-{self.record['method']}-{self.record['training'][:6]}"
 
     def folder_in(self, runs: PathLike | None) -> Path:
         return (cache_folder("runs") if runs is None else Path(runs).expanduser()) / self._name

@@ -24,6 +24,8 @@ class PlanRecord(TypedDict):
     identity: str
     code: str
     """Equal for runs of the same code, whatever their settings."""
+    training: str
+    """Equal for runs that differ only in what comes after session 0, such as the head."""
     method: str
     title: str
     built_in: bool

@@ -20,6 +20,7 @@ from fscil_lab.methods import METHODS, Method, MethodLike, as_method
 from fscil_lab.paths import PathLike
 from fscil_lab.runs.records import RunRecord
 from fscil_lab.runs.stages import seeded_network
+from fscil_lab.snapshot import Snapshot
 from fscil_lab.training.network import Network
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 
 RECORD, SPLIT, ENCODER, PARTS = "run.json", "split.json", "encoder.safetensors", "parts.safetensors"
 CHECKPOINT, PREDICTIONS, RESULT = "checkpoint.safetensors", "predictions.safetensors", "result.json"
-FINISHED = (RECORD, SPLIT, ENCODER, PARTS, PREDICTIONS, RESULT)
+SESSIONS = "sessions.safetensors"
+FINISHED = (RECORD, SPLIT, ENCODER, PARTS, SESSIONS, PREDICTIONS, RESULT)
 FILES = (CHECKPOINT, *FINISHED)
 
 
@@ -95,7 +97,7 @@ class Run:
     @cached_property
     def result(self) -> Result:
         """Its scores with its own head, as they were measured when it finished."""
-        return Result.load(self.folder)
+        return Result.load(self.folder).trained_as(self.about)
 
     @cached_property
     def split(self) -> dict[str, Any]:
@@ -203,6 +205,14 @@ class Run:
             )
         network.load_state_dict(parts, strict=False)
         return network.eval()
+
+    def later_sessions(self) -> dict[str, Any]:
+        """The weights that its later sessions trained, unless its method's code has changed."""
+        kind = type(self.method)
+        same_code = self.about["built_in"] or Snapshot.of(kind).identity == self.about["code"]
+        if not (same_code and (self.folder / SESSIONS).exists()):  # release 0.1.0 stored none
+            return {}
+        return storage.read_tensors(self.folder / SESSIONS, "network")[0]
 
     def plot(self) -> "Figure":
         """The loss curves, an earlier stage's included."""

@@ -62,9 +62,8 @@ class BaseSession:
         # Built first, so that a network that cannot work does not cost a teacher's time.
         network = seeded_network(method, benchmark.protocol.base, trainer.seed)
         if isinstance(method, TwoStage) and (stage := first_stage(method, trainer.seed)):
-            first, earlier = replace(self, trainer=replace(trainer, seed=stage.seed)).kept(
-                stage.method
-            )
+            its_trainer = replace(trainer, seed=stage.seed, first_stage=True)
+            first, earlier = replace(self, trainer=its_trainer).kept(stage.method)
             last_terms = {name: curve[-1] for name, curve in earlier["curves"].items() if curve}
             with seeded(trainer.seed):
                 method.take_over(network, first, last_terms)
@@ -104,10 +103,12 @@ class BaseSession:
         return trained
 
 
-def learner_of(method: Method, network: Network, features: Features, trainer: Trainer) -> Learner:
-    """How a trained method goes through the later sessions."""
+def learner_of(
+    method: Method, network: Network, features: Features, trainer: Trainer, trained: dict
+) -> Learner:
+    """How a trained method goes through the later sessions. It adds to `trained` what it trains."""
     if method.head == OWN and isinstance(method, Incremental):
-        return LaterSession(method, network, features, trainer)
+        return LaterSession(method, network, features, trainer, trained)
     if method.head == OWN and isinstance(method, OwnHead):
         return FrozenLearner(features, method.own_head(network, features.benchmark.protocol))
     return FrozenLearner(features, as_head(method.head))

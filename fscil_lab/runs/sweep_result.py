@@ -35,6 +35,8 @@ class Record(TypedDict, total=False):
     base: float
     new: float
     harmonic: float
+    forgetting: float
+    gacc: float
     cosine: float
     """The mean between test images of different base classes."""
 
@@ -47,7 +49,7 @@ def by_seed(records: list[Any], key: str) -> dict[int, float]:
     return {record["seed"]: record[key] for record in records if key in record}
 
 
-def _name(record: Record) -> str:
+def point_name(record: Record) -> str:
     return ", ".join([record["method"], *(f"{k}={v}" for k, v in record["point"].items())])
 
 
@@ -81,7 +83,9 @@ class Sweep:
     @property
     def failures(self) -> list[str]:
         """A line for each run that failed."""
-        return [f"{_name(r)}, seed {r['seed']}: {r['error']}" for r in self.records if "error" in r]
+        return [
+            f"{point_name(r)}, seed {r['seed']}: {r['error']}" for r in self.records if "error" in r
+        ]
 
     @property
     def caption(self) -> str:
@@ -95,7 +99,7 @@ class Sweep:
             raise FscilError("This sweep holds scores and no runs. Pass the folder of its runs.")
         scored = [record for record in self.records if "last" in record]
         seeds = any(record["seed"] for record in scored)
-        names = [_name(record) + f", seed {record['seed']}" * seeds for record in scored]
+        names = [point_name(record) + f", seed {record['seed']}" * seeds for record in scored]
         return list(zip(names, self.runs, strict=True))
 
     def table(self) -> "Table":
@@ -104,7 +108,7 @@ class Sweep:
 
         groups: dict[str, list[Record]] = {}
         for record in self.records:
-            groups.setdefault(_name(record), []).append(record)
+            groups.setdefault(point_name(record), []).append(record)
         first = next(iter(groups.values()))
 
         def validation(group: list[Record]) -> float:
@@ -116,7 +120,7 @@ class Sweep:
         ranked = sorted(groups.values(), key=validation, reverse=True)
         return Table([_row(group, first) for group in ranked]).captioned(
             f"{self.caption} Accuracy in percent; ± is the 95% interval over seeds. {order} "
-            f"Differences are from {_name(first[0])}, paired by seed on the same shots.",
+            f"Differences are from {point_name(first[0])}, paired by seed on the same shots.",
             *(f"Failed: {failure}" for failure in self.failures),
         )
 

@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from fscil_lab import storage
 from fscil_lab.config import readable
+from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.datasets.registry import BenchmarkLike, as_benchmark
 from fscil_lab.errors import FscilError
 from fscil_lab.features.cosines import pair_cosines
@@ -17,7 +19,7 @@ from fscil_lab.paths import PathLike, cache_folder
 from fscil_lab.runs.many import Failure, carry_out_all
 from fscil_lab.runs.plan import Plan
 from fscil_lab.runs.run import Run
-from fscil_lab.runs.sweep_result import Record, Sweep
+from fscil_lab.runs.sweep_result import Record, Sweep, point_name
 from fscil_lab.training.callbacks import Callback, as_callback
 
 MOST_RUNS = 10_000
@@ -46,7 +48,8 @@ def sweep(
     Args:
         benchmark: a benchmark, its name, or a folder of class folders.
         method: one or several, each as for `train`.
-        grid: for each setting to vary, its values. Networks and heads are settings too.
+        grid: for each setting to vary, its values. Networks and heads are settings too, and
+            `shots` and `order` vary the benchmark. Other heads or shots train nothing again.
         preset: as for `train`, and so are `device`, `precision`, `force` and `progress`.
         seeds: the runs at each point, with the seeds 0 to `seeds` − 1.
         out: the folder for the runs, `sweep.csv` and `sweep.json`. By default the cache.
@@ -66,12 +69,21 @@ def sweep(
     records, variants = _cases(_named(method), grid or {}, seeds)
     benchmark = as_benchmark(benchmark)
     root = cache_folder("runs") if out is None else Path(out).expanduser()
-    splits = {root: benchmark} | ({root / "validation": benchmark.validation()} if validate else {})
+
+    @cache
+    def split_for(order: int | None, shots: int | None, validating: bool) -> Benchmark:
+        split = (benchmark if order is None else benchmark.reordered(order)).with_shots(shots)
+        return split.validation() if validating else split
+
     jobs = []
-    for folder, split in splits.items():
+    for validating in (False, True) if validate else (False,):
         for record, variant in zip(records, variants, strict=True):
+            point = {k: v for k, v in record["point"].items() if k not in dict(variant)}
+            split = split_for(point.get("order"), point.get("shots"), validating)
             plan = Plan.of(split, variant, preset, record["seed"], precision)
-            jobs.append((plan, plan.folder_in(folder)))
+            name = point_name(record) + f", seed {record['seed']}" * (seeds > 1)
+            folder = plan.folder_in(root / "validation" if validating else root)
+            jobs.append((plan, folder, name + ", on validation" * validating))
 
     outcomes = carry_out_all(jobs, as_callback(progress), device, scheduler, force)
     tested, validated = outcomes[: len(records)], outcomes[len(records) :]
@@ -83,9 +95,12 @@ def sweep(
     for record, run in zip(records, tested, strict=True):
         record.update({"error": run.reason} if isinstance(run, Failure) else measure(run, device))
 
-    scale = describe_scale([plan.record["settings"] for plan, _ in jobs], preset, seeds)
+    scale = describe_scale([plan.record["settings"] for plan, *_ in jobs], preset, seeds)
     runs = [run for run in tested if isinstance(run, Run)]
-    made = Sweep(repr(jobs[0][0].benchmark), scale, records, runs=runs)
+    first = jobs[0][0].method()
+    made = Sweep(
+        repr(benchmark.subset(first.train_images, first.test_images)), scale, records, runs=runs
+    )
     if out is not None:
         made.save(root / "sweep.json")
         storage.write_bytes(root / "sweep.csv", made.table().spreadsheet())
@@ -113,10 +128,23 @@ def _cases(
         raise FscilError(f"A sweep takes 1 to {MOST_RUNS:,} runs, and this one has {runs:,}.")
     records, variants = [], []
     for seed, name, *values in itertools.product(range(seeds), methods, *grid.values()):
-        variants.append(methods[name].replace(**dict(zip(grid, values, strict=True))))
-        settings = variants[-1].readable()  # as numbers, even if given as text
+        point = dict(zip(grid, values, strict=True))
+        split = {key: _whole(key, point.pop(key)) for key in split_keys(methods[name], grid)}
+        variants.append(methods[name].replace(**point))
+        settings = variants[-1].readable() | split  # as numbers, even if given as text
         records.append(Record(method=name, point={key: settings[key] for key in grid}, seed=seed))
     return records, variants
+
+
+def split_keys(method: Method, grid: Mapping[str, Any]) -> list[str]:
+    """Those keys of a grid that change the benchmark, and not the method."""
+    return [key for key in ("shots", "order") if key in grid and key not in dict(method)]
+
+
+def _whole(key: str, value: Any) -> int:
+    if not str(value).strip().isdecimal():
+        raise FscilError(f"The grid's {key} must be whole numbers, not {value!r}.")
+    return int(value)
 
 
 def measure(run: Run, device: str | None = None) -> Any:
@@ -125,7 +153,8 @@ def measure(run: Run, device: str | None = None) -> Any:
         cosine = {"cosine": pair_cosines(Features(run.encoder, run.benchmark, device=device))[0]}
     except FscilError:
         cosine = {}
-    return run.result.summary() | cosine
+    result = run.result
+    return result.summary() | {"forgetting": result.forgetting, "gacc": result.gacc} | cosine
 
 
 def describe_scale(settings: Sequence[Mapping[str, Any]], preset: str, seeds: int) -> str:

@@ -1,5 +1,7 @@
 """Training a method into a run folder."""
 
+import contextlib
+import glob
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +17,10 @@ from fscil_lab.features.features import Features
 from fscil_lab.methods import MethodLike, as_method
 from fscil_lab.paths import PathLike
 from fscil_lab.runs import run as files
-from fscil_lab.runs.plan import Plan
+from fscil_lab.runs.plan import Plan, for_training
+from fscil_lab.runs.records import TrainingRecord
 from fscil_lab.runs.run import Run
-from fscil_lab.runs.stages import BaseSession, learner_of
+from fscil_lab.runs.stages import BaseSession, Trained, learner_of
 from fscil_lab.training.callbacks import Callback, as_callback
 from fscil_lab.training.checkpoint import Checkpoint
 from fscil_lab.training.runtime import Runtime
@@ -86,8 +89,11 @@ def carry_out(
         replacing = files.finished(folder) and (force or reuse)
         target = folder / REPLACEMENT if replacing else folder
         _claim(target, plan, force)
+        twin = _same_training(plan, folder) if reuse and not (force or plan.frozen.doubt) else None
+        if twin:
+            callback.announce("Reused session 0 of a stored run, as only its scoring differs.")
         try:
-            _train_into(target, plan, runtime, callback, force)
+            _train_into(target, plan, runtime, callback, force, twin)
         except BaseException:
             # With nothing to resume, leave the folder free for a corrected command.
             if not _checkpoints(target):
@@ -109,6 +115,18 @@ def stored_run(plan: Plan, folder: Path) -> Run | None:
     except FscilError:
         return None
     return run
+
+
+def _same_training(plan: Plan, folder: Path) -> Trained | None:
+    """Session 0 of a run beside this one that has another head, other shots or other tests."""
+    for other in sorted(folder.parent.glob(glob.escape(plan.stem) + "*")):
+        with contextlib.suppress(FscilError):
+            run = Run(other, plan.method())
+            if other != folder and run.about.get("training") == plan.record["training"]:
+                about: Any = run.about
+                record: Any = {key: about[key] for key in TrainingRecord.__annotations__}
+                return run.network(), record
+    return None
 
 
 def publish(folder: Path, contents: dict[str, bytes]) -> None:
@@ -152,11 +170,18 @@ def _difference(stored: Any, wanted: Any) -> str:
 
 
 def _train_into(
-    folder: Path, plan: Plan, runtime: Runtime, callback: Callback, force: bool
+    folder: Path,
+    plan: Plan,
+    runtime: Runtime,
+    callback: Callback,
+    force: bool,
+    twin: Trained | None,
 ) -> None:
     method, benchmark, seed = plan.method(), plan.benchmark, plan.record["seed"]
-    trainer = Trainer(runtime, seed, callback, Checkpoint(folder / files.CHECKPOINT, plan.identity))
-    network, training = BaseSession(benchmark, trainer, plan.precision, force).train(method)
+    checkpoint = Checkpoint(folder / files.CHECKPOINT, plan.identity)
+    trainer = Trainer(runtime, seed, callback, checkpoint, plan.folder_in(folder).name)
+    base_session = BaseSession(benchmark, trainer, plan.precision, force)
+    network, training = twin or base_session.train(for_training(method))
     encoder, preset = network.encoder, method.describe_preset(plan.record["preset"], benchmark.name)
     encoder.history = replace(
         with_pictures(encoder.history, benchmark),
@@ -165,13 +190,15 @@ def _train_into(
         seed=seed,
     )
     features = Features(encoder, benchmark, method.mirror, runtime.device)
-    result = run_sessions(learner_of(method, network, features, trainer), features)
+    later: dict[str, Any] = {}
+    result = run_sessions(learner_of(method, network, features, trainer, later), features)
+    storage.write_tensors(folder / files.SESSIONS, "network", later)
 
     encoder.save(folder / files.ENCODER)
     storage.write_tensors(folder / files.PARTS, "network", network.stored_state())
     storage.write_json(folder / files.SPLIT, "split", split_record(benchmark))
     record = {**plan.record, **training, "encoder": encoder.fingerprint()}
     storage.write_json(folder / files.RECORD, "run", record)
-    result.save(folder)
-    for checkpoint in _checkpoints(folder):
-        checkpoint.unlink()
+    result.trained_as(record).save(folder)
+    for path in _checkpoints(folder):
+        path.unlink()

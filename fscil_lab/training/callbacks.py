@@ -19,6 +19,9 @@ class Stopped(FscilError):
 class Callback:
     """Follows a run as it trains. Subclass it, and pass an instance as `progress=`.
 
+    It is also the way to another logger: `update` gets every step's terms, as `log.values` with
+    `log.names`, and `log.run` and `log.session` say whose they are.
+
     This one is silent. Setting the event `stop` ends the run at its next step, with a checkpoint.
     """
 
@@ -29,7 +32,11 @@ class Callback:
         """Called a few times a second: `log.done` of `log.steps`, and `log.latest()` terms."""
 
     def announce(self, text: str) -> None:
-        """Called with news between stages, such as the next run of a sweep."""
+        """Called with news between stages, such as that a stored run is reused."""
+
+    def next_run(self, name: str, number: int, count: int) -> None:
+        """Called before each of several runs, with its `name` and its `number` from 1."""
+        self.announce(f"Run {number} of {count}: {name}")
 
     def close(self) -> None:
         """Called when a stage of training ends, for whatever reason."""

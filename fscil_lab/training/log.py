@@ -14,6 +14,10 @@ class Log:
     title: str
     epochs: int
     steps_per_epoch: int
+    run: str = ""
+    """The name of the run's folder."""
+    session: int = 0
+    """−1 in a stage that comes before session 0, such as a teacher's."""
     names: list[str] = field(default_factory=list)
     values: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     """(steps, len(names)); rows from `done` on are still to come."""

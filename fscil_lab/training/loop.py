@@ -24,13 +24,13 @@ def fit(
     network: Network,
     loader: Loader,
     runtime: Runtime,
-    title: str = "training",
+    log: Log | None = None,
     callback: Callback | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Log:
     """Train `network` in place by the loader's method, resuming from `checkpoint` if it exists."""
     callback, method = callback or Callback(), loader.method
-    log = Log(title, method.epochs, loader.steps_per_epoch)
+    log = log or Log(method.label, method.epochs, loader.steps_per_epoch)
     network.to(runtime.device).train(not method.freeze_batchnorm)
     if method.encoder_lr == 0:
         network.encoder.eval().requires_grad_(False)

@@ -35,6 +35,8 @@ class Trainer:
     seed: int
     callback: Callback = field(default_factory=Callback)
     checkpoint: Checkpoint | None = None
+    run: str = "run"
+    first_stage: bool = False
 
     def fit(
         self,
@@ -48,7 +50,9 @@ class Trainer:
         labels, seed = benchmark.labels[rows], self.seed + session * 2**32
         loader = Loader(method, benchmark.images, rows, labels, seed, self.runtime.device)
         checkpoint = self.checkpoint and self.checkpoint.of_session(session)
-        title = method.title + (f", session {session}" if session else "")
-        log = fit(network, loader, self.runtime, title, self.callback, checkpoint)
+        title = method.label + (f", session {session}" if session else "")
+        stage = -1 if self.first_stage else session
+        log = Log(title, method.epochs, loader.steps_per_epoch, self.run, stage)
+        fit(network, loader, self.runtime, log, self.callback, checkpoint)
         network.cpu()
         return log
