@@ -16,9 +16,9 @@ from nbclient import NotebookClient
 from PIL import Image
 
 from fscil_lab import allocator
+from fscil_lab.jupyter import keep_pictures
 
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "notebooks"
-WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def smaller(encoded: str) -> str:
@@ -29,19 +29,14 @@ def smaller(encoded: str) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def make_static(cell: nbformat.NotebookNode) -> None:
-    """A saved widget shows an error without its kernel, so only its picture stays."""
-    kept = []
+def make_small(cell: nbformat.NotebookNode) -> None:
+    cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     for output in cell.outputs:
         data = output.get("data", {})
-        was_widget = data.pop(WIDGET, None)
         if "image/png" in data:
             data["image/png"] = smaller(data["image/png"])
         if "text/html" in data or "text/markdown" in data:
             data["text/plain"] = ""
-        if output.get("name") != "stderr" and not (was_widget and "image/png" not in data):
-            kept.append(output)
-    cell.outputs = kept
 
 
 def refresh(path: Path) -> None:
@@ -50,12 +45,20 @@ def refresh(path: Path) -> None:
         fresh = {"FSCIL_LAB_CACHE": scratch, "HF_HOME": scratch, "HF_HUB_OFFLINE": "1"}
         plain = {k: v for k, v in os.environ.items() if not k.startswith("FSCIL_LAB")}
         client = NotebookClient(notebook, record_timing=False, store_widget_state=False)
-        started = time.perf_counter()
+        started, first = time.perf_counter(), []
+
+        def seconds() -> float:
+            return time.perf_counter() - started
+
+        client.on_cell_executed = lambda cell, **_: cell.outputs and first.append(seconds())
         client.execute(cwd=scratch, env=plain | allocator.ENVIRONMENT | fresh)
-        print(f"{path.name}: {time.perf_counter() - started:.0f} s", flush=True)
+    print(
+        f"{path.name}: {first[0]:.1f} s to its first result, {seconds():.0f} s in all", flush=True
+    )
+    keep_pictures({"type": "notebook", "content": notebook})
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            make_static(cell)
+            make_small(cell)
     notebook.metadata["language_info"] = {"name": "python"}
     nbformat.write(notebook, path)
 

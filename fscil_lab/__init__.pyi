@@ -1,6 +1,6 @@
 # lazy_loader reads the exports from here, and so do editors and type checkers.
 from . import analysis, papers, plots, widgets
-from .classifier import Classifier
+from .classifier import Classifier, choose
 from .datasets.benchmark import Benchmark
 from .datasets.protocol import Protocol
 from .datasets.registry import available, benchmark
@@ -11,7 +11,7 @@ from .features.base_classes import BaseClasses
 from .features.features import Features
 from .features.file import FeatureFile
 from .features.recordings import Recording, recording
-from .heads import NCM, TEEN, Bayes, FeCAM, Head, RanPAC
+from .heads import LDA, NCM, TEEN, Bayes, FeCAM, Head, RanPAC
 from .lessons import check, demo_photos, lesson, output
 from .methods import (
     CEC,
@@ -51,6 +51,7 @@ __all__ = [
     "CEC",
     "CLOSER",
     "FACT",
+    "LDA",
     "NCFSCIL",
     "NCM",
     "PASS",
@@ -98,6 +99,7 @@ __all__ = [
     "available",
     "benchmark",
     "check",
+    "choose",
     "compare",
     "demo_photos",
     "encoder_of",

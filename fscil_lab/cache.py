@@ -9,6 +9,7 @@ from fscil_lab.paths import cache_root
 KINDS = {
     "images": ("decoded training images", True),
     "features": ("encoders' features", True),
+    "thumbnails": ("small pictures of learnt photos, for the panel", True),
     "tsne": ("t-SNE layouts", True),
     "stages": ("teachers and pre-trainings", False),
     "runs": ("runs that were given no folder", False),

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import torch
 from fscil_lab.errors import FscilError, check_choice
 
 _DEFAULT: ContextVar[str | None] = ContextVar("device", default=None)
+GENERATOR = threading.RLock()  # all threads share torch's, and a panel trains in one of its own
 
 
 @contextmanager
@@ -66,9 +68,17 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return torch.device(name)
 
 
+@contextmanager
+def borrowed_generator() -> Iterator[None]:
+    """For making a network: no other thread of ours moves the generator, and it is put back."""
+    with GENERATOR, torch.random.fork_rng(devices=[]):
+        yield
+
+
 def seed_device(device: torch.device, seed: int) -> None:
     """The CPU's generator and the device's own, which dropout draws from; no other device's."""
-    torch.default_generator.manual_seed(seed)
+    with GENERATOR:
+        torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
 
@@ -99,7 +109,8 @@ def describe(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     if device.type == "mps":
         return "Apple MPS"
-    return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    return f"{platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
 
 
 def cores() -> int:

@@ -14,12 +14,19 @@ if TYPE_CHECKING:
     from fscil_lab.datasets.benchmark import Benchmark
 
 COPIED = ".copied.json"
+AGAIN = "Try again, or unfold the solution."
 
 
 @dataclass(frozen=True, repr=False)
 class Lesson:
     preset: str
     benchmark: "Benchmark"
+
+    @property
+    def runs(self) -> Path:
+        """The folder that the lessons train into, and that notebook 11 reads."""
+        (folder := output("runs")).mkdir(parents=True, exist_ok=True)
+        return folder
 
     @property
     def lighter(self) -> dict[str, Any]:
@@ -61,20 +68,44 @@ class Verdict(str):
         return str(self)
 
 
-def check(answer: Any, expected: Any, tolerance: float = 1e-3) -> str:
-    """Mark an exercise: say whether `answer` is `expected`, within a relative `tolerance`."""
+def check(answer: Any, expected: Any, tolerance: float | None = None) -> str:
+    """Mark an exercise: say whether `answer` is `expected`, and if not, give a hint.
+
+    Whole numbers must be exact, and others within 0.1%, unless a relative `tolerance` is given.
+    """
     import numpy as np
 
     if answer is None:
         return Verdict("Not answered yet.")
-    given, wanted = np.asarray(answer), np.asarray(expected)
+    given, wanted = (np.asarray(getattr(x, "detach", lambda x=x: x)()) for x in (answer, expected))
     if given.shape != wanted.shape:
         return Verdict(f"Not yet: its shape should be {wanted.shape}, not {given.shape}.")
-    numeric = given.dtype.kind in "iuf" and wanted.dtype.kind in "iuf"
-    right = (
-        np.allclose(given, wanted, tolerance, 1e-6) if numeric else np.array_equal(given, wanted)
-    )
-    return Verdict("Right." if right else "Not yet. Try again, or unfold the solution.")
+    if wanted.dtype.kind not in "iuf":
+        return Verdict("Right." if np.array_equal(given, wanted) else f"Not yet. {AGAIN}")
+    if given.dtype.kind not in "iuf":
+        return Verdict("Not yet: the answer is a number, without quotes or a unit.")
+    is_count = wanted.dtype.kind in "iu"
+    relative = tolerance if tolerance is not None else 0 if is_count else 1e-3
+
+    def near(value: Any, within: float = relative) -> bool:
+        return np.allclose(value, wanted, within, 1e-6)
+
+    # A score that is right to the two decimals that we print is right.
+    rounded = not is_count and np.array_equal(given, wanted.round(2)) and near(given, 0.02)
+    if near(given) or rounded:
+        return Verdict("Right.")
+    hints = {
+        "That is in percent, and a share from 0 to 1 is asked for.": near(given / 100, 0.02),
+        "That is a share from 0 to 1, and percent is asked for.": near(given * 100, 0.02),
+        "Check the sign.": near(-given, 0.02),
+        "It is close, but a count must be exact.": is_count and near(given, 0.02),
+        "It is close: keep more digits.": near(given, 0.02),
+        "It is too high.": bool((given > wanted).all()),
+        "It is too low.": bool((given < wanted).all()),
+        "": True,
+    }
+    hint = next(hint for hint, fits in hints.items() if fits)
+    return Verdict(" ".join(filter(None, ["Not yet.", hint, AGAIN])))
 
 
 def demo_photos(folder: PathLike) -> Path:

@@ -54,6 +54,17 @@ def _classifier_2(about: Content) -> Content:
     return about | ({"whole": False} if "pretrained" in about else {})
 
 
+def _classifier_3(about: Content) -> Content:
+    """Its features stay as they are, and the better head needs nothing more."""
+    return {
+        "token_blocks": [],
+        "head": "lda",
+        "mirror": False,
+        "from_run": False,
+        "base": [],
+    } | about
+
+
 def _split_2(split: Content) -> Content:
     return split | {"is_validation": split["title"].endswith(" validation")}
 
@@ -73,7 +84,7 @@ MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
     "recording": [_settings_2],
     "encoder": [_encoder_2],
     "result": [_result_2],
-    "classifier": [_classifier_2],
+    "classifier": [_classifier_2, _classifier_3],
     "split": [_split_2],
     "sweep": [_sweep_2],
     "cka": [_cka_2],

@@ -1,22 +1,32 @@
 """Tables in which a user's text stays text: in a notebook, a spreadsheet or LaTeX."""
 
+from collections.abc import Callable, Iterable
 from html import escape
 from typing import Any, ClassVar
 
 import pandas as pd
 
+from fscil_lab import symbols
+
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 ESTIMATE = r"^([+-]?\d+\.\d\d)(?: ± (\d+\.\d\d))?$"  # as `plus_minus` writes a mean
+WIDE = 9  # columns; past this, a notebook says once what all the rows share
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " "}
 LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"}  # or the \\ before them would take them as options
-LATEX |= {"×": r"$\times$", "±": r"$\pm$", "−": "$-$", "–": "--", "·": r"$\cdot$"}
+LATEX |= {"×": r"$\times$", "±": r"$\pm$", "−": "$-$", "–": "--", "·": r"$\cdot$", "…": r"\dots{}"}
 LATEX |= {"λ": r"$\lambda$", "α": r"$\alpha$", "β": r"$\beta$", "γ": r"$\gamma$"}
+LATEX |= {"κ": r"$\kappa$", "τ": r"$\tau$", "μ": r"$\mu$", "σ": r"$\sigma$"}
 
 
 def latex_text(text: Any) -> str:
-    return str(text).translate(str.maketrans(LATEX))
+    table = str.maketrans(LATEX)
+    return symbols.typeset(str(text), lambda plain: plain.translate(table), symbols.in_tex)
+
+
+def html_text(text: Any) -> str:
+    return symbols.typeset(str(text), escape, "{}<sub>{}</sub>".format)
 
 
 def spreadsheet_text(value: Any) -> Any:
@@ -29,32 +39,70 @@ def plain_html(markup: str) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
 
 
-class Table(pd.DataFrame):
-    """A DataFrame that shows its `caption` and `notes`, and prints two decimals."""
+def _cell(value: Any) -> str:
+    if pd.isna(value) is True:
+        return "–"
+    return f"{value:.2f}" if isinstance(value, float) else str(value)
 
-    _metadata: ClassVar = ["caption", "notes"]
+
+class Table(pd.DataFrame):
+    """A DataFrame that shows its `caption` and `notes`, and prints two decimals.
+
+    A column such as `Last ±` holds an interval, and is shown with its mean.
+    """
+
+    _metadata: ClassVar = ["caption", "notes", "scores", "within"]
     caption = ""
     notes: tuple[str, ...] = ()
+    scores: tuple[str, ...] = ()
+    """The columns whose best is bold, among the rows that agree in the column `within`."""
+    within = "group"
 
     @property
     def _constructor(self) -> type["Table"]:
         return Table
 
-    def captioned(self, caption: str, *notes: str) -> "Table":
-        self.caption, self.notes = caption, notes
+    def captioned(self, caption: str, *notes: str, scores: Iterable[str] = ()) -> "Table":
+        self.caption, self.notes, self.scores = caption, notes, tuple(scores)
         return self
 
     def _flat(self) -> pd.DataFrame:
         named = any(name is not None for name in self.index.names)
         return pd.DataFrame(self).reset_index(drop=not named)
 
+    def _shown(self, text: Callable[[str], str] = str, bold: str = "{}") -> pd.DataFrame:
+        """Every cell as `text` has it, with the best scores put into the pattern `bold`."""
+        flat, shown = self._flat(), {}
+        groups = flat.get(self.within, pd.Series(0, flat.index))
+        for name, column in flat.items():
+            if str(name).endswith(" ±") and str(name)[:-2] in flat:
+                continue
+            cells = pd.Series(list(map(_cell, column.astype(object))), flat.index, object)
+            if (halves := flat.get(f"{name} ±")) is not None:
+                cells += [f" ± {half:.2f}" if pd.notna(half) else "" for half in halves]
+            shown[name] = cells.map(text)
+            if name in self.scores:
+                values = cells.str.extract(ESTIMATE)[0].astype(float)
+                within = values.groupby(groups)
+                best = (values == within.transform("max")) & (within.transform("count") > 1)
+                shown[name] = shown[name].mask(best, shown[name].map(bold.format))
+        return pd.DataFrame(shown).rename(columns=lambda n: text(symbols.SETTINGS.get(n, str(n))))
+
     def _repr_html_(self) -> str:
-        table = self.to_html(float_format="{:.2f}".format, na_rep="–", index=any(self.index.names))
-        notes = "".join(f"<br><small>{escape(note)}</small>" for note in self.notes)
-        return plain_html(f"{table}<p>{escape(self.caption)}{notes}</p>")
+        shown, notes = self._shown(html_text, "<b>{}</b>"), list(map(html_text, self.notes))
+        if shown.shape[1] > WIDE and len(shown) > 1:
+            same = [n for n in shown if n not in self.scores and len({*shown[n]} - {"–"}) == 1]
+            same = [n for n in same if not shown[n].str.match(ESTIMATE).any() or "(" in n]
+            facts = [f"{n} {max(shown[n], key=lambda c: c != '–')}" for n in same if n != "group"]
+            notes = [f"Wherever it is known: {'; '.join(facts)}."] * bool(facts) + notes
+            shown = shown.drop(columns=same)
+        with pd.option_context("display.max_colwidth", None):
+            table = shown.replace(" ± ", "\xa0±\xa0", regex=True).to_html(escape=False, index=False)
+        small = "".join(f"<br><small>{note}</small>" for note in notes)
+        return plain_html(f"{table}<p>{html_text(self.caption)}{small}</p>")
 
     def __repr__(self) -> str:
-        table = self._flat().to_string(index=False, float_format="{:.2f}".format, na_rep="-")
+        table = self._shown().replace("–", "-").to_string(index=False)
         return "\n".join(filter(None, [table, self.caption, *self.notes]))
 
     def spreadsheet(self) -> bytes:
@@ -79,13 +127,15 @@ class Table(pd.DataFrame):
 
     def latex(self) -> str:
         """A `table` environment. It needs the packages booktabs and graphicx."""
-        styler = self._flat().style.hide().format_index(latex_text, axis="columns")
-        styler.format(lambda v: f"{v:.2f}" if isinstance(v, float) else latex_text(v), na_rep="--")
+        shown = self._shown(latex_text, r"\textbf{{{}}}")
+        numbers = self._shown().apply(lambda cells: cells.str.match(r"[-+–]?[\d. ±]*$").all())
+        alignment = "".join("r" if numeric else "l" for numeric in numbers)
+        body = shown.style.hide().to_latex(hrules=True, column_format=alignment)
         # A table wider than the page shrinks to fit it.
         fit = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
         notes = [rf"\par{{\raggedright\scriptsize {latex_text(note)}\par}}" for note in self.notes]
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(self.caption)}}}"]
-        lines += [fit + "{%", styler.to_latex(hrules=True).strip() + "}", *notes, r"\end{table}"]
+        lines += [r"\smallskip", fit + "{%", body.strip() + "}", *notes, r"\end{table}"]
         return "\n".join(lines) + "\n"
 
     def files(self) -> dict[str, bytes]:

@@ -6,6 +6,7 @@ from fscil_lab.analysis.geometry import (
     between_class_cosine,
     confusions,
     geometry_table,
+    mistake_kinds,
     nearest_base_classes,
 )
 from fscil_lab.analysis.prior import PrototypeErrors, posterior, simulate
@@ -22,6 +23,7 @@ __all__ = [
     "explainers",
     "geometry_table",
     "layer_cka",
+    "mistake_kinds",
     "nearest_base_classes",
     "neighbourhoods",
     "object_focus",

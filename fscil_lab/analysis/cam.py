@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from fscil_lab.datasets.protocol import by_class
 from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.encoders import Encoder
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.evaluation.metrics import plus_minus
+from fscil_lab.evaluation.metrics import half_interval, plus_minus
 from fscil_lab.features.extract import Embedder, frozen_copy
 from fscil_lab.features.recordings import Recording
 from fscil_lab.heads.ncm import fused_cosine, prototypes
@@ -23,6 +24,12 @@ from fscil_lab.tables import Table
 
 VARIANTS = ("GradCAM", "HiResCAM", "GradCAMPlusPlus", "XGradCAM", "LayerCAM")
 BATCH = 64
+ON_LEAF, AREA = "% of the map on the leaf", "% of the image above half"
+AGAINST_FIRST = {ON_LEAF: "vs first", AREA: "area vs first"}
+WORDS = {
+    ON_LEAF: ("less on the leaf", "more on the leaf", "about as much on the leaf"),
+    AREA: ("smaller", "larger", "about as large"),
+}
 
 
 class Similarity(nn.Module):
@@ -56,8 +63,11 @@ class Explainer:
     def __init__(self, encoder: Encoder, means: Tensor, classes: Sequence[str]) -> None:
         with torch.inference_mode(False):  # tensors made under it cannot take gradients
             self.encoder = frozen_copy(encoder, torch.device("cpu")).float()
-        self._embed = Embedder(self.encoder, torch.device("cpu"))
         self.means, self.classes = means, list(classes)
+
+    @cached_property
+    def _embed(self) -> Embedder:
+        return Embedder(self.encoder, torch.device("cpu"))
 
     @property
     def layers(self) -> list[str]:
@@ -178,7 +188,9 @@ def explainers(
 def object_focus(
     models: Sources | Explainers, per_class: int = 15, variant: str = "GradCAM"
 ) -> Table:
-    """A table of how much of each model's maps lies on the object. Only `leaves` has the masks.
+    """A table of how large each model's maps are; and on `leaves`, how much lies on the leaf.
+
+    Its first note says what the numbers show of the last model, against the first.
 
     Args:
         models: as for `explainers`, or what that returns.
@@ -187,28 +199,44 @@ def object_focus(
     """
     models = explainers(models)
     benchmark = models.benchmark
-    if not isinstance(benchmark.images, LeafImages):
-        raise FscilError(f"{benchmark.title} has no object masks. Only `leaves` does.")
     members = by_class(benchmark.test, benchmark.labels, len(benchmark.classes))
     rows = np.concatenate([some[:per_class] for some in members[benchmark.protocol.base :]])
-    whole_masks = torch.from_numpy(benchmark.images.masks[rows, None]).float()
-    table, first = [], None
+    measures: dict[str, dict[str, np.ndarray]] = {}
+    about_masks = f"{benchmark.title} has no outlines of its objects, so only size is measured."
     for name, explainer in models.of.items():
-        maps = explainer.maps(
-            models.images(name, rows), benchmark.labels[rows].tolist(), variant=variant
-        )
-        masks = explainer.encoder.transform.batch(whole_masks)[:, 0].numpy()
-        on_leaf = 100 * (maps * masks).sum((1, 2)) / maps.sum((1, 2)).clip(min=1e-9)
-        first = on_leaf if first is None else first
-        table.append(
-            {
-                "model": name,
-                "% of the map on the leaf": plus_minus(on_leaf),
-                "vs first": "" if on_leaf is first else plus_minus(on_leaf - first, sign="+"),
-                "% of the image above half": plus_minus(100 * (maps > 0.5).mean((1, 2))),
-            }
-        )
+        labels = benchmark.labels[rows].tolist()
+        maps = explainer.maps(models.images(name, rows), labels, variant=variant)
+        measures[name] = {AREA: 100 * (maps > 0.5).mean((1, 2))}
+        if isinstance(benchmark.images, LeafImages):
+            whole = torch.from_numpy(benchmark.images.masks[rows, None]).float()
+            masks = explainer.encoder.transform.batch(whole)[:, 0].numpy()
+            on_leaf = 100 * (maps * masks).sum((1, 2)) / maps.sum((1, 2)).clip(min=1e-9)
+            measures[name] = {ON_LEAF: on_leaf} | measures[name]
+            about_masks = f"The leaf covers {100 * masks.mean():.1f}% of an image."
+
+    (first_name, first), *others = measures.items()
+    table = []
+    for name, measure in measures.items():
+        row = {"model": name}
+        for key, values in measure.items():
+            difference = "" if measure is first else plus_minus(values - first[key], sign="+")
+            row |= {key: plus_minus(values), AGAINST_FIRST[key]: difference}
+        table.append(row)
+    verdicts = [
+        f"Against {first_name}'s, {name}'s maps are "
+        + ", and ".join(_verdict(key, measure[key] - first[key]) for key in measure)
+        + "."
+        for name, measure in others[-1:]
+    ]
     return Table(table).captioned(
         f"{models.caption} {variant} of {len(rows)} new-class images; ± is the 95% interval over "
-        f"images, for one training each. The leaf covers {100 * masks.mean():.1f}% of an image."
+        f"images, for one training each. {about_masks}",
+        *verdicts,
     )
+
+
+def _verdict(measure: str, differences: np.ndarray) -> str:
+    less, more, same = WORDS[measure]
+    if not abs(differences.mean()) > half_interval(differences):
+        return same
+    return more if differences.mean() > 0 else less

@@ -62,3 +62,15 @@ def confusions(result: Result | Source, count: int = 10, session: int | None = N
     return Table(rows, columns=["true class", "taken for", "% of its images"]).captioned(
         result.caption
     )
+
+
+def mistake_kinds(result: Result | Source) -> Table:
+    """A table of how a result's last mistakes divide between base and new classes."""
+    result = result_of(result)
+    wrong = result.confusion()
+    np.fill_diagonal(wrong, 0)
+    sides = {"base": slice(result.protocol.base), "new": slice(result.protocol.base, None)}
+    rows = [(a, b, int(wrong[sides[a], sides[b]].sum())) for a in sides for b in sides]
+    table = Table(rows, columns=["true class", "taken for another", "images"])
+    table["% of all mistakes"] = 100 * table["images"] / max(1, wrong.sum())
+    return table.captioned(result.caption, scores=["% of all mistakes"])

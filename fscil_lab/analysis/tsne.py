@@ -36,6 +36,7 @@ class Neighbourhood:
     """Percent of the new class's images' ten nearest neighbours that are of the base classes."""
     spread: float
     """The new class's mean distance to its centre, over the centre's distance to the others'."""
+    rows: np.ndarray
     samples: list[str]
     scale: str
     data: str
@@ -85,7 +86,7 @@ def neighbourhood(features: Features, classes: list[str], seed: int) -> Neighbou
     scale = f"{features.encoder.backbone}, {history.scale}"
     points = images, shot_points, prototype_points
     return Neighbourhood(
-        classes, labels, *points, overlap, spread, samples, scale, benchmark.title, seed
+        classes, labels, *points, overlap, spread, rows, samples, scale, benchmark.title, seed
     )
 
 

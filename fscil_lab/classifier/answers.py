@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fscil_lab.datasets.layout import describe_left_out
 from fscil_lab.errors import listing
+from fscil_lab.paths import PathLike
 
 if TYPE_CHECKING:
     from fscil_lab.tables import Table
+
+
+NOT_SURE = "not sure"
 
 
 @dataclass(frozen=True)
@@ -17,10 +22,14 @@ class Prediction:
     path: str
     label: str
     score: float
-    """The cosine between the photo and the class's mean. It is no probability."""
+    """The head's: under `lda`, a cosine between the photo and the class's mean."""
     unfamiliar: bool
     """The photo is unlike every class, so its label is only the least bad."""
     top: list[tuple[str, float]]
+    probability: float
+    """That the label is right, if the photo is of a known class at all."""
+    sure: bool = True
+    """False where an error rate was asked for, and this answer would not keep to it."""
 
 
 class Predictions(list[Prediction]):
@@ -35,12 +44,19 @@ class Predictions(list[Prediction]):
         rows = []
         for answer in self:
             row = {key: value for key, value in vars(answer).items() if key != "top"}
+            later = {key: row.pop(key) for key in ("probability", "sure")}  # older columns stay put
             for rank, (label, score) in enumerate(answer.top[1:], 2):
                 row |= {f"label {rank}": label, f"score {rank}": score}
-            rows.append(row)
+            rows.append(row | later)
         return Table(rows, columns=None if rows else ["path", "label", "score"]).captioned(
             "", *(f"Not read: {problem}" for problem in self.unreadable)
         )
+
+    def sort_into(self, folder: PathLike) -> int:
+        """Copy each photo into a folder for its answer, over nothing. Returns how many were new."""
+        from fscil_lab.classifier.sorting import sort_into
+
+        return sort_into(self, Path(folder).expanduser())
 
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
@@ -65,7 +81,7 @@ class Learnt:
 
 @dataclass(frozen=True, repr=False)
 class SelfCheck:
-    """Leave-one-out: each shot is classified as if it had not been learnt."""
+    """Each shot is classified as if it had not been learnt."""
 
     accuracy: float | None
     """In percent; None until there are two classes, one of them with two photos."""

@@ -1,44 +1,67 @@
-"""A frozen encoder and a mean for each class: FSCIL's simplest head, on the user's own photos."""
+"""A frozen encoder and a head, on the user's own photos."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
+from weakref import WeakMethod
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from fscil_lab import storage
 from fscil_lab.classifier import file
 from fscil_lab.classifier.answers import Learnt, Prediction, Predictions, SelfCheck
-from fscil_lab.classifier.file import Shots
-from fscil_lab.classifier.leave_one_out import familiar_from, self_check
-from fscil_lab.classifier.photos import Gathered, Photo, Photos, as_tensor, gather, gather_classes
+from fscil_lab.classifier.file import Shots, classes_of
+from fscil_lab.classifier.fit import Fit
+from fscil_lab.classifier.photos import (
+    Gathered,
+    Photo,
+    Photos,
+    as_tensor,
+    gather,
+    gather_classes,
+    thumbnail,
+)
+from fscil_lab.classifier.scoring import Mistake, Score
 from fscil_lab.datasets.benchmark import BROKEN
-from fscil_lab.datasets.layout import case_clash, class_key
+from fscil_lab.datasets.layout import case_clash, class_key, describe_left_out
 from fscil_lab.devices import pick_device
 from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.features.extract import Embedder, frozen_copy
-from fscil_lab.heads.ncm import fused_cosine
+from fscil_lab.features.extract import Embedder, frozen_copy, mirror_mean
+from fscil_lab.heads import OWN, Head, HeadLike, as_head, head_named, stored_head
 from fscil_lab.images.depth import UnreadableImage
 from fscil_lab.images.files import identify, in_parallel, unreadable
 from fscil_lab.images.walk import readable_name
 from fscil_lab.paths import PathLike
-from fscil_lab.runs.models import Source, encoder_of
+from fscil_lab.runs.models import Source, encoder_of, open_model
+from fscil_lab.runs.run import Run
 
-DEFAULT_ENCODER = "dinov2-small"
+DEFAULT_ENCODER, DEFAULT_HEAD = "dinov2-small", "lda"
 LONGEST_NAME = 255
+UNDO_STEPS = 50
+THUMBNAILS, MOST_THUMBNAILS = 10, 2000  # of a class, and in all
 
 
 class Classifier:
     """Learns your own classes from a few photos each, with no training and no forgetting.
 
-    A class is the mean of its photos' features. A call that fails changes nothing.
+    It keeps each photo's feature, and fits its head to those. A call that fails changes nothing.
 
     Args:
-        encoder: a pretrained model's name, a recording, a run, an encoder or its file.
+        encoder: a pretrained model's name, a recording, an encoder, its file, a run or its folder.
         device: where to encode. By default the best that is present.
+        head: a head, its name or "file.py:Class". By default `lda`, or a run's own.
+        mirror: average each feature with that of the mirrored photo. By default only if a run does.
+        with_classes: start with a run's classes, and so answer as its result did. By default for
+            a `Run`, and not for a folder's name.
+
+    Attributes:
+        thumbnails: small JPEGs of a few photos of each class, by digest. They are never saved.
 
     Example:
         >>> import fscil_lab as fl
@@ -49,18 +72,77 @@ class Classifier:
         (3, 10)
     """
 
-    def __init__(self, encoder: Source = DEFAULT_ENCODER, device: str | None = None) -> None:
-        self.device = pick_device(device)
-        self.encoder = frozen_copy(encoder_of(encoder), self.device)
+    def __init__(
+        self,
+        encoder: Source = DEFAULT_ENCODER,
+        device: str | None = None,
+        head: HeadLike | None = None,
+        mirror: bool | None = None,
+        with_classes: bool | None = None,
+    ) -> None:
+        given, self.device = open_model(encoder), pick_device(device)
+        run = given if isinstance(given, Run) else None
+        # A method's own head needs its code and its trained parts, which no model file holds.
+        head = head or (run.head if run and run.settings["head"] != OWN else DEFAULT_HEAD)
+        self._head, self._from_run = as_head(head), run is not None
+        self.mirror = bool(run and run.settings["mirror"]) if mirror is None else mirror
+        self.encoder = frozen_copy(encoder_of(given), torch.device("cpu"))
         self.encoder.history = self.encoder.history.without_signatures()  # no model file needs them
         self._embed = Embedder(self.encoder, self.device)
-        self._shots: dict[str, Shots] = {}
+        with_classes = run is encoder if with_classes is None else with_classes
+        self._shots = classes_of(run, self.mirror, device) if run and with_classes else {}
+        self._earlier: deque[dict[str, Shots]] = deque(maxlen=UNDO_STEPS)
         self._saved: dict[Path, str] = {}  # each file's checksum when we last read or wrote it
+        self._watchers: list[WeakMethod] = []
+        self.thumbnails: dict[int, bytes] = {}
 
     @property
     def classes(self) -> dict[str, int]:
         """How many photos each class has."""
         return {name: len(shots.digests) for name, shots in self._shots.items()}
+
+    def digests(self, name: str) -> tuple[int, ...]:
+        """What stands for each of a class's photos: a number made of its pixels."""
+        return self._shots[name].digests
+
+    @property
+    def head(self) -> Head:
+        """What turns features into scores. Setting another needs no photo."""
+        return self._head
+
+    @head.setter
+    def head(self, head: HeadLike) -> None:
+        self._head = as_head(head)
+        self._changed()
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The head as fitted to the shots, with its calibration."""
+        return Fit(self._shots, self._head)
+
+    def watch(self, method: Callable[[], None]) -> None:
+        """Call an object's `method` after every change, for as long as that object lives."""
+        self._watchers.append(WeakMethod(method))
+
+    def _changed(self) -> None:
+        vars(self).pop("fit", None)
+        for method in filter(None, [watcher() for watcher in self._watchers]):
+            method()
+
+    def _become(self, shots: dict[str, Shots]) -> None:
+        if [*shots] != [*self._shots] or any(
+            shots[name] is not self._shots[name] for name in shots
+        ):
+            self._earlier.append(self._shots)
+            self._shots = shots
+            self._changed()
+
+    def undo(self) -> None:
+        """Take back the last change to the classes."""
+        if not self._earlier:
+            raise FscilError("There is nothing to undo.")
+        self._shots = self._earlier.pop()
+        self._changed()
 
     def learn(
         self,
@@ -91,41 +173,48 @@ class Classifier:
         names = self._checked_names(list(given.classes))
         by_name = zip(names, given.classes.values(), strict=True)
         labelled = [(name, photo) for name, photos in by_name for photo in photos]
-        problems: list[str] = []
-        encoded = list(self._encode([photo for _, photo in labelled], problems, identified=True))
-        if problems and not (skip_broken and encoded):
-            raise unreadable(problems, "what was given")
-        read = {id(photo) for photos, _, _ in encoded for photo in photos}
-        labelled = [(name, photo) for name, photo in labelled if id(photo) in read]
-
         owner = {digest: name for name, shots in self._shots.items() for digest in shots.digests}
         fresh: dict[str, dict[int, Tensor]] = {name: {} for name in names}
         moved: dict[str, set[int]] = {}
-        digests = [digest for _, some, _ in encoded for digest in some]
-        features = torch.cat([some for _, _, some in encoded])
-        for (name, photo), digest, feature in zip(labelled, digests, features, strict=True):
-            if owner.get(digest, name) != name:
-                if not moving:
-                    raise FscilError(
-                        f"{photo.name} is given as {name!r}, but the same picture belongs to "
-                        f"{owner[digest]!r}. Remove one of them, or move it with `correct`."
-                    )
-                moved.setdefault(owner.pop(digest), set()).add(digest)
-            if digest not in owner:
-                owner[digest], fresh[name][digest] = name, feature
+        problems: list[str] = []
+        read = 0
+        for batch in self._encode([photo for _, photo in labelled], problems, identified=True):
+            for index, digest, pixels, feature in zip(*batch, strict=True):
+                (name, photo), read = labelled[index], read + 1
+                if owner.get(digest, name) != name:
+                    if not moving:
+                        raise FscilError(
+                            f"{photo.name} is given as {name!r}, but the same picture belongs to "
+                            f"{owner[digest]!r}. Remove one of them, or move it with `correct`."
+                        )
+                    moved.setdefault(owner.pop(digest), set()).add(digest)
+                if digest not in owner:
+                    owner[digest], fresh[name][digest] = name, feature
+                if len(fresh[name]) <= THUMBNAILS and len(self.thumbnails) < MOST_THUMBNAILS:
+                    self.thumbnails[digest] = thumbnail(pixels)
+        if problems and not (skip_broken and read):
+            raise unreadable(problems, "what was given")
 
-        for name in {**moved, **fresh}:
-            old = self._shots.get(name, Shots((), features[:0]))
-            pairs = zip(old.digests, old.features, strict=True)
-            kept = {d: f for d, f in pairs if d not in moved.get(name, ())} | fresh.get(name, {})
-            if kept:
-                self._shots[name] = Shots(tuple(kept), torch.stack(list(kept.values())))
-            else:
-                self._shots.pop(name, None)
+        self._become(self._edited({name: own for name, own in fresh.items() if own}, moved))
         added = {name: len(shots) for name, shots in fresh.items()}
         return Learnt(
-            added, len(labelled) - sum(added.values()), given.left_out | {BROKEN: sorted(problems)}
+            added, read - sum(added.values()), given.left_out | {BROKEN: sorted(problems)}
         )
+
+    def _edited(
+        self, added: Mapping[str, dict[int, Tensor]], removed: Mapping[str, set[int]]
+    ) -> dict[str, Shots]:
+        classes = dict(self._shots)
+        for name in {**removed, **added}:
+            old = classes.get(name)
+            kept = (old.by_digest() if old else {}) | added.get(name, {})
+            kept = {digest: f for digest, f in kept.items() if digest not in removed.get(name, ())}
+            if kept:
+                trained = self._from_run and name in self.encoder.history.classes
+                classes[name] = Shots.of(kept, old.base if old else trained)
+            else:
+                del classes[name]
+        return classes
 
     def _checked_names(self, given: Sequence[str], replacing: str | None = None) -> list[str]:
         spelling = {class_key(name): name for name in self._shots if name != replacing}
@@ -141,23 +230,31 @@ class Classifier:
 
     def _encode(
         self, photos: Sequence[Photo], problems: list[str], identified: bool = False
-    ) -> Iterator[tuple[Sequence[Photo], Sequence[int], Tensor]]:
-        """Batches of (photos, digests, features). What cannot be read is added to `problems`."""
+    ) -> Iterator[tuple[Sequence[int], Sequence[int], Tensor, Tensor]]:
+        """Batches of (positions, digests, pixels, features). The unreadable go to `problems`."""
         transform = self.encoder.transform
 
-        def prepare(photo: Photo) -> tuple[Photo, int, Tensor] | None:
+        def prepare(index: int) -> tuple[int, int, Tensor] | None:
             try:
                 # A digest needs every pixel, to be the same for a file and for its PIL image.
-                image = photo.open(None if identified else transform.decoded_side)
+                image = photos[index].open(None if identified else transform.decoded_side)
             except UnreadableImage as reason:
-                problems.append(f"{photo.name}: {reason}")
+                problems.append(f"{photos[index].name}: {reason}")
                 return None
-            return photo, identify(image) if identified else 0, as_tensor(image, transform)
+            return index, identify(image) if identified else 0, as_tensor(image, transform)
 
-        prepared = filter(None, in_parallel(prepare, photos))
-        while batch := list(islice(prepared, self._embed.batch)):
-            read, digests, pixels = zip(*batch, strict=True)
-            yield read, digests, self._embed(torch.stack(pixels))
+        prepared = filter(None, in_parallel(prepare, range(len(photos))))
+        with tqdm(desc="Encoding", total=len(photos), unit="photo", delay=5, leave=False) as bar:
+            while batch := list(islice(prepared, self._embed.batch)):
+                positions, digests, crops = zip(*batch, strict=True)
+                pixels = torch.stack(crops)
+                yield (
+                    positions,
+                    digests,
+                    pixels,
+                    mirror_mean(partial(self._embed, pixels), self.mirror),
+                )
+                bar.update(len(batch))
 
     def rename(self, old: str, new: str) -> None:
         """Give a class another name."""
@@ -165,12 +262,13 @@ class Classifier:
         (new,) = self._checked_names([new], replacing=old)
         if new != old and new in self._shots:
             raise FscilError(f"There is a class {new!r} already.")
-        self._shots = {new if name == old else name: shots for name, shots in self._shots.items()}
+        self._become({new if name == old else name: shots for name, shots in self._shots.items()})
 
-    def forget(self, name: str) -> None:
-        """Remove a class and its photos."""
+    def forget(self, name: str, digests: Iterable[int] | None = None) -> None:
+        """Remove a class and its photos, or only the photos with some of its `digests`."""
         check_choice("class", name := readable_name(name), self._shots)
-        del self._shots[name]
+        gone = set(self.digests(name) if digests is None else digests)
+        self._become(self._edited({}, {name: gone}))
 
     def prototypes(self) -> Tensor:
         """(C, M, d), in the order of `classes`."""
@@ -179,29 +277,94 @@ class Classifier:
         return torch.stack([shots.features.mean(0) for shots in self._shots.values()])
 
     def check(self) -> SelfCheck:
-        """Leave-one-out accuracy from the shots, and the classes that get confused."""
-        return self_check(self._shots, self.prototypes())
+        """Its accuracy on the shots, each as if not learnt, and the classes that get confused."""
+        return self.fit.check()
 
-    def predict(self, photos: Photos, top: int = 3) -> Predictions:
-        """For a file, a folder, a PIL image or a list of them. Unreadable ones stop no others."""
+    def predict(self, photos: Photos, top: int = 3, error_rate: float | None = None) -> Predictions:
+        """Classify photos. Unreadable ones stop no others.
+
+        Args:
+            photos: a file, a folder, a PIL image or a list of them.
+            top: how many classes to give for each.
+            error_rate: such as 0.02. Answers are then marked as not `sure` where the others
+                could not otherwise keep to it, and so are unfamiliar photos.
+        """
         if top < 1:
             raise FscilError(f"top must be 1 or more, not {top}.")
-        names, means, least = list(self._shots), self.prototypes(), familiar_from(self._shots)
-        answers = Predictions()
-        for read, _, features in self._encode(gather(photos), answers.unreadable):
-            scores, labels = fused_cosine(features, means).topk(min(top, len(names)))
-            for photo, best, whose in zip(read, scores.tolist(), labels.tolist(), strict=True):
-                ranked = [(names[c], round(s, 5)) for c, s in zip(whose, best, strict=True)]
-                answers.append(Prediction(photo.name, *ranked[0], best[0] < least, ranked))
+        if error_rate is not None and not 0 < error_rate < 1:
+            raise FscilError(f"error_rate is a share, such as 0.05 for 5%; not {error_rate}.")
+        fit, given, answers = self.fit, gather(photos), Predictions()
+        least = error_rate and fit.least_sure(error_rate)
+        for positions, _, _, features in self._encode(given, answers.unreadable):
+            scores, flags = fit.scores(features), fit.unfamiliar(features).tolist()
+            best, labels = scores.topk(min(top, len(fit.names)))
+            chances = fit.probabilities(scores).amax(1).tolist()
+            for row, index in enumerate(positions):
+                pairs = zip(labels[row].tolist(), best[row].tolist(), strict=True)
+                ranked = [(fit.names[label], round(score, 5)) for label, score in pairs]
+                sure = not least or (chances[row] >= least and not flags[row])
+                rest = flags[row], ranked, round(chances[row], 5), sure
+                answers.append(Prediction(given[index].name, *ranked[0], *rest))
         return answers
+
+    def score(self, photos: Photos | Mapping[str, Photos], *, classes: str | None = None) -> Score:
+        """Its accuracy on labelled `photos`, given as for `learn`, and a gallery of its mistakes.
+
+        A photo that it has learnt is scored as if it had not. Of `train/` and `test/`, it takes
+        `test/`.
+        """
+        given, fit = gather_classes(photos, None, classes, testing=True), self.fit
+        known = {class_key(name): name for name in fit.names}
+        truths = {name: known.get(class_key(readable_name(str(name)))) for name in given.classes}
+        labelled = [
+            (truths[n], photo) for n, own in given.classes.items() for photo in own if truths[n]
+        ]
+        row_of = {digest: row for row, digest in enumerate(fit.digests.tolist())}
+        spare = {row: place for place, row in enumerate(fit.spare.tolist())}
+        held_out = cache(lambda: fit.held_out(fit.spare))
+        counts, mistakes, learnt = Counter[str](), [], 0
+        problems: list[str] = []
+        only: list[str] = []
+        for *batch, features in self._encode([photo for _, photo in labelled], problems, True):
+            for index, digest, pixels, scores in zip(*batch, fit.scores(features), strict=True):
+                truth, photo = labelled[index]
+                if digest in row_of and row_of[digest] not in spare:
+                    only.append(photo.name)
+                    continue
+                if digest in row_of:
+                    scores, learnt = held_out()[spare[row_of[digest]]], learnt + 1
+                counts[truth] += 1
+                chance, label = fit.probabilities(scores[None])[0].max(0)
+                if fit.names[label] != truth:
+                    answer = fit.names[label], round(float(chance), 5), thumbnail(pixels)
+                    mistakes.append(Mistake(photo.name, truth, *answer))
+        left_out = given.left_out | {BROKEN: sorted(problems), "as their class's only shot": only}
+        left_out["as classes that it has not learnt"] = [n for n in truths if not truths[n]]
+        if not counts:
+            raise FscilError(" ".join(["No photo can be scored.", *describe_left_out(left_out)]))
+        return Score(counts, sorted(mistakes, key=lambda m: -m.probability), learnt, left_out)
+
+    def export(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write one ONNX file: uint8 RGB (H, W, 3) in, and `probabilities` of its `classes` out."""
+        from fscil_lab.classifier.export import export
+
+        if (target := _file(path)).exists() and not overwrite:
+            raise FscilError(f"{target} exists. Choose another name, or ask to overwrite it.")
+        export(self.encoder, self.mirror, self.fit, list(self._shots), target)
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """It replaces only the file that this model came from, and only if nobody changed that."""
-        with storage.locked(Path(path).expanduser(), shared=True):
-            self._write(Path(path).expanduser(), overwrite)
+        with storage.locked(target := _file(path), shared=True):
+            self._write(target, overwrite)
 
     def _write(self, path: Path, overwrite: bool) -> None:
-        tensors, metadata = file.pack(self.encoder, self._shots)
+        tensors, metadata = file.pack(
+            self.encoder,
+            self._shots,
+            head=stored_head(self._head),
+            mirror=self.mirror,
+            from_run=self._from_run,
+        )
         stored = file.stored_checksum(path) if path.exists() else ""
         if stored != metadata["checksum"]:
             if stored not in ("", self._saved.get(path.resolve(), "")) and not overwrite:
@@ -219,17 +382,36 @@ class Classifier:
         encoder: Source | None = None,
         device: str | None = None,
         backbone: Backbone | None = None,
+        head: HeadLike | None = None,
     ) -> "Classifier":
         """Open a model file. An `encoder` is needed only to check that it is the file's own.
 
-        If that encoder is a network of your own, pass its class again as `backbone`.
+        A file holds no code, so pass a network or a head of your own again, as `backbone` or
+        `head`. Any other `head` takes the place of the file's.
         """
-        path = Path(path).expanduser()
         given = None if encoder is None else encoder_of(encoder)
-        own, shots, checksum = file.read(path, given, backbone)
-        model = cls(own, device)
-        model._shots, model._saved = shots, {path.resolve(): checksum}
+        stored = file.read(path := _file(path), given, backbone)
+        if head is None and isinstance(stored.head, dict) and stored.head["own"]:
+            raise FscilError(
+                f"{path} was saved with your own head, {stored.head['label']}. Pass that or "
+                "another as head= (--head)."
+            )
+        chosen = as_head(head) if head else head_named(stored.head)
+        if (
+            isinstance(stored.head, dict)
+            and chosen.name == stored.head["name"]
+            and not chosen.given()
+        ):
+            chosen = chosen.replace(**stored.head["settings"])
+        model = cls(stored.encoder, device, chosen, stored.mirror)
+        model._shots, model._from_run = stored.classes, stored.from_run
+        model._saved = {path.resolve(): stored.checksum}
         return model
+
+    def take_over(self, other: "Classifier") -> None:
+        """Become an `other` model, such as one just loaded. Panels that show this one follow."""
+        vars(self).update(vars(other) | {"_watchers": self._watchers})
+        self._changed()
 
     @classmethod
     @contextmanager
@@ -239,17 +421,27 @@ class Classifier:
         encoder: Source | None = None,
         device: str | None = None,
         backbone: Backbone | None = None,
+        head: HeadLike | None = None,
+        mirror: bool | None = None,
     ) -> Iterator["Classifier"]:
         """Open or start a model file, and save it after the block. Other editors wait."""
-        path = Path(path).expanduser()
-        with storage.locked(path, shared=True):
+        with storage.locked(path := _file(path), shared=True):
             if path.exists():
-                model = cls.load(path, encoder, device, backbone)
+                model = cls.load(path, encoder, device, backbone, head)
             else:
-                model = cls(encoder or DEFAULT_ENCODER, device)
+                model = cls(encoder or DEFAULT_ENCODER, device, head, mirror, with_classes=False)
+            if mirror not in (None, model.mirror):
+                raise FscilError(f"{path} keeps the mirroring that it was made with.")
             yield model
             model._write(path, overwrite=False)
 
     def __repr__(self) -> str:
         name, photos = self.encoder.history.name, sum(self.classes.values())
-        return f"Classifier on {name}: {len(self._shots)} classes, {photos} photos"
+        head = self._head.label + ", mirrored" * self.mirror
+        return f"Classifier on {name} ({head}): {len(self._shots)} classes, {photos} photos"
+
+
+def _file(path: PathLike) -> Path:
+    if (file := Path(path).expanduser()).is_dir():  # as an empty name is, too
+        raise FscilError(f"Give a file's name, such as birds.fscil; {str(path)!r} is none.")
+    return file

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fscil_lab.datasets.layout import describe_left_out, read_layout
 from fscil_lab.errors import FscilError, listing
+from fscil_lab.images.cards import SIDE, jpeg
 from fscil_lab.images.decode import decode, upright_rgb
 from fscil_lab.images.transform import TestTransform
 from fscil_lab.images.walk import natural_key, walk
@@ -38,6 +39,11 @@ Photos = One | Iterable[One]
 def as_tensor(image: Image.Image, transform: TestTransform) -> Tensor:
     """uint8 (3, size, size): the very crop that the encoder sees."""
     return torch.from_numpy(np.array(transform.picture(image))).permute(2, 0, 1)
+
+
+def thumbnail(pixels: Tensor) -> bytes:
+    """A small JPEG of uint8 (3, size, size)."""
+    return jpeg(Image.fromarray(pixels.permute(1, 2, 0).numpy()).resize((SIDE, SIDE)))
 
 
 def gather(given: Photos) -> list[Photo]:
@@ -70,9 +76,15 @@ class Gathered:
 
 
 def gather_classes(
-    given: "Photos | Mapping[str, Photos] | Gathered", label: str | None, choice: str | None = None
+    given: "Photos | Mapping[str, Photos] | Gathered",
+    label: str | None,
+    choice: str | None = None,
+    testing: bool = False,
 ) -> Gathered:
-    """Photos by class: as mapped, all under `label`, or as their folder's layout has them."""
+    """Photos by class: as mapped, all under `label`, or as their folder's layout has them.
+
+    Of a folder with two sides it takes the training photos, or the others if `testing`.
+    """
     if isinstance(given, Gathered):
         return given
     if isinstance(given, Mapping):
@@ -89,7 +101,10 @@ def gather_classes(
             f"{root} holds both photos ({listing(layout.loose, 3)}) and a folder of photos. Give a "
             "label if all are of one class, or put each class in a folder of its own."
         )
-    left_out = layout.left_out | {"as the folder's test photos": sorted(tested, key=natural_key)}
+    others, side = tested, "test"
+    if testing and tested:
+        others, side = {file for files in classes.values() for file in files} - tested, "training"
+    left_out = layout.left_out | {f"as the folder's {side} photos": sorted(others, key=natural_key)}
     if classes:
         left_out["in no class folder"] = layout.loose
     elif layout.loose:  # a folder of one class's photos
@@ -98,5 +113,5 @@ def gather_classes(
         raise FscilError(
             " ".join([f"There are no images in {given}.", *describe_left_out(left_out)])
         )
-    kept = {name: [root / f for f in files if f not in tested] for name, files in classes.items()}
+    kept = {name: [root / f for f in files if f not in others] for name, files in classes.items()}
     return Gathered({name: gather(paths) for name, paths in kept.items() if paths}, left_out)

@@ -48,6 +48,7 @@ def figures(
     items: Annotated[list[str] | None, Argument(help="Such as motic_fig6. Default: all.")] = None,
     runs: Annotated[Path | None, Option(help="Your runs. Default: ./runs, if it exists.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Also files that you edited.")] = False,
+    captions: Annotated[bool, Option(help="In the pictures too, beside their .txt files.")] = True,
     device: o.Device = None,
     data: o.Data = None,
 ) -> None:
@@ -57,7 +58,7 @@ def figures(
 
     runs = runs or (Path("runs") if Path("runs").is_dir() else None)
     with default_device(device):
-        print(papers.export(out, papers.Evidence(runs, data), items or (), overwrite))
+        print(papers.export(out, papers.Evidence(runs, data), items or (), overwrite, captions))
 
 
 @app.command()

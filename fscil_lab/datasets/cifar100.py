@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fscil_lab.datasets.benchmark import Catalog
-from fscil_lab.datasets.download import fetch_archive
+from fscil_lab.datasets.download import Report, fetch_archive
 from fscil_lab.datasets.protocol import Protocol
 from fscil_lab.datasets.splitting import Splitting
 from fscil_lab.errors import FscilError
@@ -27,11 +27,15 @@ def present(root: Path) -> bool:
     return root.name == FOLDER or (root / FOLDER).is_dir()
 
 
-def load(root: Path, splitting: Splitting) -> Catalog:
+def fetch(root: Path, report: Report | None = None) -> None:
     from torchvision.datasets import CIFAR100
 
+    fetch_archive(CIFAR100.url, CIFAR100.tgz_md5, FOLDER, root, report)
+
+
+def load(root: Path, splitting: Splitting) -> Catalog:
     if not present(root):
-        fetch_archive(CIFAR100.url, CIFAR100.tgz_md5, FOLDER, root)
+        fetch(root)
     return _read(root.parent if root.name == FOLDER else root)
 
 

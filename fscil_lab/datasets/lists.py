@@ -96,7 +96,7 @@ def import_lists(catalog: Catalog, folder: Path) -> Benchmark:
         ):
             return benchmark
     known = KNOWN_LISTS.get(names_digest(catalog.images.ids[row] for row in listed))
-    return replace(benchmark, published=False, note=known or f"the lists in {folder.name}")
+    return replace(benchmark, published=False, note=known or "listed in session files")
 
 
 def _same(rows: np.ndarray, others: np.ndarray) -> bool:

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fscil_lab.devices import borrowed_generator
 from fscil_lab.encoders import winograd
 
 WIDE = 64
@@ -49,7 +50,7 @@ def adopt_convolutions(network: nn.Module) -> None:
     for block in list(network.modules()):
         for name, plain in block.named_children():
             if type(plain) is nn.Conv2d and plain.kernel_size == (3, 3) and plain.stride == (1, 1):
-                with torch.random.fork_rng(devices=[]):  # the seed's later draws stay the same
+                with borrowed_generator():  # the seed's later draws stay the same
                     ours = Conv3x3(plain.in_channels, plain.out_channels)
                 ours.weight = plain.weight
                 setattr(block, name, ours)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fscil_lab import storage
+from fscil_lab.devices import borrowed_generator
 from fscil_lab.encoders import adapters
 from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.encoders.tokens import joined_tokens
@@ -235,7 +236,7 @@ class Encoder(nn.Module):
         ramp = torch.arange(2 * 3 * size * size, device=self.mean.device).view(2, 3, size, size)
         modes = [(module, module.training) for module in self.modules()]
         try:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            with torch.no_grad(), borrowed_generator():
                 out = self.eval().features(self.normalise((ramp * ramp // size % 251).byte()))
         except (RuntimeError, AssertionError) as error:
             raise FscilError(

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fscil_lab import storage
+from fscil_lab.devices import borrowed_generator
 from fscil_lab.encoders import low_rank
 from fscil_lab.encoders.backbones import Backbone, as_backbone, build_backbone
 from fscil_lab.encoders.encoder import Encoder, History
@@ -85,7 +85,7 @@ def restore(
             f"{path} holds the weights of your own network, {name}, and no code. Pass "
             f"backbone={name} where you open it, or --backbone file.py:{name}."
         )
-    with torch.random.fork_rng(devices=[]):  # loading must not move the user's generator
+    with borrowed_generator():  # loading must not move the user's generator
         fetch = about.get("fetched", False) and backbone is None
         network = build_backbone(as_backbone(backbone or name), transform.size, fetch)
         if ranks := about.get("low_rank"):

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fscil_lab.devices import borrowed_generator
 from fscil_lab.encoders.backbones import Backbone, backbone_name, build_backbone
 from fscil_lab.encoders.encoder import NORMALISATIONS, NOT_STATED, Encoder, History
 from fscil_lab.errors import FscilError, listing
@@ -153,7 +154,7 @@ def import_encoder(
     if resize and not image_size:
         raise FscilError("resize needs image_size, the part that is cut out.")
     transform, network_name = TestTransform.of(image_size or 224, resize), backbone_name(backbone)
-    with torch.random.fork_rng(devices=[]):
+    with borrowed_generator():
         network = build_backbone(backbone, transform.size)
     load_weights(path, network, encoder_weights(path, stored, network, prefix), network_name)
     stated, usual = {"image_size": image_size, "mean": mean, "std": std}, NORMALISATIONS["imagenet"]

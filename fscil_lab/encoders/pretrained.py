@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from fscil_lab import storage
+from fscil_lab.devices import borrowed_generator
 from fscil_lab.encoders import backbones
 from fscil_lab.encoders.encoder import Encoder, History
 from fscil_lab.encoders.tokens import has_tokens
@@ -28,7 +27,7 @@ class Pretrained(Encoder):
     """
 
     def __init__(self, name: str, whole: bool = True, token_blocks: Sequence[int] = (-1,)) -> None:
-        with torch.random.fork_rng(devices=[]):
+        with borrowed_generator():
             model = backbones.pretrained_timm_model(ALIASES.get(name, name))
         card = model.pretrained_cfg
         full_name = ".".join(filter(None, [card["architecture"], card.get("tag")]))
@@ -41,7 +40,7 @@ class Pretrained(Encoder):
         transform = TestTransform(size, resize, squash, card["interpolation"])
         super().__init__(model, full_name, transform, (card["mean"], card["std"]))
         self.history = History(name, backbones.pretraining_of(model))
-        self.published = published
+        self.published, self.whole = published, whole
         self.token_blocks = tuple(token_blocks) if has_tokens(model) else ()
         joined = 2 * len(self.token_blocks) * model.num_features  # known without a forward pass
         self.width = joined or getattr(model, "head_hidden_size", model.num_features)

@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fscil_lab.errors import check_choice
-from fscil_lab.evaluation import published
+from fscil_lab.evaluation.entries import Entry
 from fscil_lab.evaluation.metrics import plus_minus
+from fscil_lab.evaluation.quoted import Quoted, quoted_rows
 from fscil_lab.evaluation.result import Result, summarise
 from fscil_lab.tables import Table
+
+SCORES = {"Session 0": "first", "Last": "last", "Average": "average"}
+SCORES |= {"Base": "base", "New": "new", "Harmonic": "harmonic"}
+WEIGHTED = "Last, weighted"
 
 
 class Scales:
@@ -25,88 +29,94 @@ class Scales:
         return [f"{mark.capitalize()}: {scale}." for scale, mark in self.marks.items()]
 
 
-def comparison(results: Sequence[tuple[str, Result]], quoted: Sequence[str]) -> Table:
-    """The table of `fscil_lab.compare`, of results under their names."""
-    groups: list[list[tuple[str, Result]]] = []
-    for name, result in results:
-        peers = (group for group in groups if all(_peers(result, other) for _, other in group))
+def comparison(entries: Sequence[Entry], quoted: Quoted, ranked: bool, cost: bool) -> Table:
+    """The table of `fscil_lab.compare`."""
+    groups: list[list[Entry]] = []
+    for entry in entries:
+        peers = (g for g in groups if not any(_apart(entry.first, other.first) for other in g))
         if (group := next(peers, None)) is None:
             groups.append(group := [])
-        group.append((name, result))
+        group.append(entry)
 
     rows, notes, scales = [], [], Scales()
     for number, members in enumerate(groups, 1):
-        first = members[0][1]
-        ours = [_row(name, result, first, scales) for name, result in members]
-        ours.sort(key=lambda row: -row["Last"])
-        rows += [{"group": number} | row for row in ours + _quoted_rows(first, quoted)]
-        notes.append(
-            f"Group {number}: {first.setup.data}, {first.protocol}, {first.setup.standing}."
-        )
+        first = members[0].first
+        ours = [
+            _row(entry, members[0], scales) | (_cost(entry) if cost else {}) for entry in members
+        ]
+        if ranked:
+            ours.sort(key=lambda row: -row["Last"])
+        theirs, absent = quoted_rows(first, quoted)
+        # The user's own numbers cannot be checked against a group, so they join the first alone.
+        theirs = [row for row in theirs if number == 1 or row["source"] != "quoted by you"]
+        rows += [{"group": number} | row for row in ours + theirs]
+        data = f"Group {number}: {first.setup.data}, {first.protocol}, {first.setup.standing}."
+        why = _apart(first, groups[0][0].first) or "its images differ"
+        apart = [f"It is not ranked with group 1, as {why}."] * (number > 1)
+        notes.append(" ".join([data, *apart, *absent]))
+
     caption = "Accuracy in percent. Base, New and Harmonic are the last session's."
+    if any(len(entry.results) > 1 for entry in entries):
+        caption += " ± is the 95% interval over seeds."
+    if any("Last, redrawn" in row for row in rows):
+        caption += " Redrawn: the mean and 95% interval over random shots."
     if any("vs first" in row for row in rows):
-        caption += " ± is the 95% interval over redraws; `vs first` is from the first result given."
-    table = Table(rows).astype({"image size": "Int64"}).dropna(axis=1, how="all")
-    return table.captioned(caption, *notes, *scales.notes())
+        caption += " Vs first: from the first result given, on the same draws."
+    whole = ["image size", "shots", *["bytes a class"] * cost]
+    table = Table(rows).astype(dict.fromkeys(whole, "Int64")).dropna(axis=1, how="all")
+    scores = [*SCORES, WEIGHTED, "gAcc", "Last, redrawn"]
+    return table.captioned(caption, *notes, *scales.notes(), scores=scores)
 
 
-def _peers(one: Result, other: Result) -> bool:
-    return one.setup.pretraining == other.setup.pretraining and one.setup.same_data(other.setup)
+def _apart(one: Result, other: Result) -> str:
+    """Why two results cannot be ranked together; "" if they can."""
+    if (ours := one.setup).pretraining != (theirs := other.setup).pretraining:
+        return f"its pretraining is {ours.pretraining}, and not {theirs.pretraining}"
+    if ours.same_data(theirs):
+        return ""
+    if ours.data != theirs.data:
+        return "it is on other data"
+    if one.protocol != other.protocol:
+        return "it has another protocol"
+    return "it learns from or tests on other images"
 
 
-def _row(name: str, result: Result, first: Result, scales: Scales) -> dict[str, Any]:
-    setup, summary = result.setup, result.summary()
+def _row(entry: Entry, first: Entry, scales: Scales) -> dict[str, Any]:
+    setup = entry.first.setup
     row = {
-        "model": name,
-        "source": scales.mark(setup.training or "not trained by us"),
+        "model": entry.name,
+        "source": scales.mark(entry.training or "not trained by us"),
         "backbone": setup.backbone,
         "image size": setup.image_size,
         "parameters (M)": setup.parameters and setup.parameters / 1e6,
         "pretraining": setup.pretraining,
         "head": setup.head + " + mirror" * setup.mirror,
-        "shots": result.protocol.shots,
-        "Session 0": summary["first"],
+        "keeps": setup.keeps,
+        "shots": entry.first.protocol.shots,
     }
-    row |= {
-        key.capitalize(): summary[key] for key in ("last", "average", "base", "new", "harmonic")
-    }
-    lasts, reference = (np.array([summarise(d)["last"] for d in r.draws]) for r in (result, first))
-    if len(lasts):
-        row["Last, redrawn"] = plus_minus(lasts)
-        if result is not first and (len(lasts), result.drawn_from) == (
-            len(reference),
-            first.drawn_from,
-        ):
+    for column, key in SCORES.items():
+        row |= entry.cells(column, lambda result, key=key: result.summary()[key])  # type: ignore[misc]
+    row |= entry.cells(WEIGHTED, lambda result: result.sessions[-1].weighted)
+    row |= entry.cells("Forgetting", lambda result: result.forgetting)
+    row |= entry.cells("gAcc", lambda result: result.gacc)
+    if len(lasts := _redrawn(entry)):
+        row["Last, redrawn"], reference = plus_minus(lasts), _redrawn(first)
+        paired = (len(lasts), entry.first.drawn_from) == (len(reference), first.first.drawn_from)
+        if entry is not first and paired:
             row["vs first"] = plus_minus(lasts - reference, sign="+")
     return row
 
 
-def _quoted_rows(result: Result, methods: Sequence[str]) -> list[dict[str, Any]]:
-    for method in methods:
-        check_choice("published method", method, published.entries()["method"].unique())
-    if not (methods and result.setup.published_split):
-        return []
-    backbone = {"none": "", "ImageNet": "_imagenet"}.get(result.setup.pretraining, "other")
-    entries = published.entries(
-        dataset=result.setup.dataset,
-        split=published.split_name(result.protocol),
-        backbone=result.setup.backbone + backbone,
-    )
-    rows = []
-    chosen = entries[entries["method"].isin(methods) & entries["usable"]]
-    for (paper, table, method), printed in chosen.groupby(["paper", "table", "method"]):
-        accuracy, average = (printed[printed["metric"] == m]["value"] for m in ("acc", "avg"))
-        rows.append(
-            {
-                "model": method,
-                "source": published.source(paper, table),
-                "backbone": result.setup.backbone,
-                "pretraining": result.setup.pretraining,
-                "head": "its own",
-                "shots": result.protocol.shots,
-                "Session 0": accuracy.iloc[0] if len(accuracy) else np.nan,
-                "Last": accuracy.iloc[-1] if len(accuracy) else np.nan,
-                "Average": average.iloc[0] if len(average) else accuracy.mean(),
-            }
-        )
-    return rows
+def _redrawn(entry: Entry) -> np.ndarray:
+    """Last under each draw that all the seeds have, averaged over the seeds."""
+    draws = zip(*(result.draws for result in entry.results), strict=False)
+    return np.array([np.mean([summarise(each)["last"] for each in seeds]) for seeds in draws])
+
+
+def _cost(entry: Entry) -> dict[str, Any]:
+    setup = entry.first.setup
+    return {
+        "MFLOPs an image": setup.flops and setup.flops / 1e6,
+        "training (s)": entry.cells("", lambda result: result.setup.seconds)[""],
+        "bytes a class": setup.class_bytes,
+    }

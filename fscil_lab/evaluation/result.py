@@ -67,6 +67,11 @@ class Setup:
         """How much training the encoder had, and from which seed."""
         return self.scale if self.seed is None else f"{self.scale}, seed {self.seed}"
 
+    @property
+    def classifier(self) -> str:
+        """The head and the mirroring in words, with no name from code."""
+        return self.head.replace("_", " ").replace("=", " ") + ", mirrored" * self.mirror
+
     def caption(self, protocol: Protocol) -> str:
         pretraining = (
             "from scratch" if self.pretraining == "none" else f"pretraining: {self.pretraining}"
@@ -75,8 +80,7 @@ class Setup:
             self.backbone,
             pretraining,
             self.training,
-            f"head {self.head}",
-            "mirrored" * self.mirror,
+            f"head {self.classifier}",
         ]
         whose = "Ours, recorded, on" if self.features == STORED else "Measured here from"
         source = self.data if self.features == STORED else f"{self.features} of {self.data}"

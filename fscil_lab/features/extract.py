@@ -74,12 +74,12 @@ class Embedder:
             if isinstance(layer, nn.Linear | nn.Conv2d):  # or autocast would round them every batch
                 layer.weight.data = layer.weight.data.to(self.dtype)
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def __call__(self, images: Tensor, flipped: bool = False) -> Tensor:
         """uint8 (N, 3, H, W) -> f(T_m x), (N, M, d) in float32, on the CPU."""
         encoder, half = self.encoder, self.dtype != torch.float32
         precision = torch.autocast(self.device.type, self.dtype) if half else full_precision()
         with torch.no_grad(), precision:
-            images = images.to(self.device)
+            images = (images.flip(-1) if flipped else images).to(self.device)
             copies = virtual_images(images, encoder.rotations, encoder.colour_orders)
             features = encoder(copies.flatten(0, 1)).unflatten(0, copies.shape[:2]).cpu()
         if not features.isfinite().all():
@@ -92,8 +92,7 @@ class Embedder:
             read = partial(reader.submit, images.read, transform=self.encoder.transform)
             pending = (read(rows[at : at + self.batch]) for at in range(0, len(rows), self.batch))
             for batch, _ in pairwise(chain(pending, [None])):
-                pixels = batch.result()  # type: ignore[union-attr]
-                yield self(pixels.flip(-1) if flipped else pixels)
+                yield self(batch.result(), flipped)  # type: ignore[union-attr]
 
 
 def extract(

@@ -43,6 +43,13 @@ def names() -> list[str]:
     return sorted(f"{p.parent.name}/{p.stem}" for p in encoders if p.with_suffix(".json").exists())
 
 
+def about(name: str) -> dict[str, Any]:
+    """The record of any recording, with or without an encoder; empty for any other name."""
+    paths = {f"{p.parent.name}/{p.stem}": p for p in bundled("data").glob("*/*.json")}
+    is_run = name in paths and not paths[name].stem.startswith(("lambda_moti", "cka"))
+    return storage.read_json(paths[name], "recording") if is_run else {}
+
+
 class RecordedFeatures(Features):
     origin = "a recording"
 

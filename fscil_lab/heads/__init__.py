@@ -5,12 +5,13 @@ from typing import Any
 from fscil_lab.heads.bayes import Bayes
 from fscil_lab.heads.fecam import FeCAM
 from fscil_lab.heads.head import Head
+from fscil_lab.heads.lda import LDA
 from fscil_lab.heads.ncm import NCM
 from fscil_lab.heads.ranpac import RanPAC
 from fscil_lab.heads.teen import TEEN
 from fscil_lab.plugins import find
 
-HEADS: dict[str, type[Head]] = {head.name: head for head in (NCM, Bayes, TEEN, FeCAM, RanPAC)}
+HEADS: dict[str, type[Head]] = {head.name: head for head in (NCM, LDA, Bayes, TEEN, FeCAM, RanPAC)}
 OWN = "own"
 """In place of a head's name: however the method itself classifies."""
 

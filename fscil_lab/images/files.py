@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,10 +33,12 @@ DIGEST, ASPECT, SIGNATURE = 1, 2, 3  # in an entry of the index, after the file'
 
 def in_parallel(work: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
     """`map` on every core (Pillow releases the GIL), with few results held at a time."""
-    ahead = 16 * cores()
     with ThreadPoolExecutor(cores()) as pool:
-        for start in range(0, len(items), ahead):
-            yield from pool.map(work, items[start : start + ahead])
+        started = (pool.submit(work, item) for item in items)
+        ahead = deque(islice(started, 16 * cores()))  # so they decode while the caller encodes
+        while ahead:
+            ahead.extend(islice(started, 1))
+            yield ahead.popleft().result()
 
 
 def identify(image: Image.Image) -> int:

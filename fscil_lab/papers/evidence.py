@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from fscil_lab import storage
 from fscil_lab.datasets import registry
 from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.errors import FscilError
@@ -16,12 +15,10 @@ from fscil_lab.evaluation.result import Result
 from fscil_lab.features import recordings
 from fscil_lab.features.recordings import Recording, recording
 from fscil_lab.methods.presets import PRESETS
-from fscil_lab.papers.recipes import ABLATION, RECIPES, is_sweep
-from fscil_lab.paths import PathLike, bundled
-from fscil_lab.runs.evaluate import evaluate
+from fscil_lab.papers.recipes import ABLATION, RECIPES
+from fscil_lab.paths import PathLike
+from fscil_lab.runs.evaluate import result_of
 from fscil_lab.runs.run import RECORD, RESULT, Run
-
-SWITCHES = ("ssc", "moti", "projector", "virtual")
 
 
 @dataclass(frozen=True)
@@ -39,12 +36,9 @@ class Scored:
         return self.about["settings"]
 
 
-Trained = TypeVar("Trained", Run, Scored)
-
-
-def grouped(runs: Iterable[Trained], ignoring: Sequence[str] = ()) -> list[list[Trained]]:
+def grouped(runs: Iterable[Run], ignoring: Sequence[str]) -> list[list[Run]]:
     """Runs that differ only in their seed, and in the settings to be ignored."""
-    groups: dict[str, list[Trained]] = {}
+    groups: dict[str, list[Run]] = {}
     for run in runs:
         settings = {key: value for key, value in run.settings.items() if key not in ignoring}
         setup = run.result.setup
@@ -58,14 +52,8 @@ def recorded_on(dataset: str) -> list[Scored]:
     """In the order in which they are made. Features are scored afresh; other results are stored."""
     found = []
     for name, recipe in RECIPES.items():
-        path = bundled("data", f"{name}.json")
-        if name.startswith(f"{dataset}/") and path.exists() and not is_sweep(name):
-            about = storage.read_json(path, "recording")
-            if name in recordings.names() and recording(name).has_features:
-                found.append(Scored(about, evaluate(name), True, recipe.ablation))
-            elif "result" in about:
-                result = Result.from_dict(storage.unstamped(path, "result", about["result"]))
-                found.append(Scored(about, result, True, recipe.ablation))
+        if name.startswith(f"{dataset}/") and (about := recordings.about(name)):
+            found.append(Scored(about, result_of(name), True, recipe.ablation))
     return found
 
 
@@ -106,6 +94,11 @@ class Evidence:
     def scored_on(self, dataset: str) -> list[Scored]:
         """The recorded results on a data set, and then yours."""
         return recorded_on(dataset) + [Scored(r.about, r.result) for r in self.runs_on(dataset)]
+
+    def elsewhere(self, datasets: Iterable[str]) -> list[Scored]:
+        """Your results on any data but these, such as a lesson's on `leaves`."""
+        others = [run for run in self.runs if run.result.setup.dataset not in datasets]
+        return [Scored(run.about, run.result) for run in others]
 
     def benchmark(self, name: str) -> Benchmark | None:
         """None where it would need a download."""

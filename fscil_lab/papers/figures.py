@@ -1,5 +1,7 @@
 """The papers' figures. Each function returns the figure, and what kind of evidence it shows."""
 
+from typing import Any
+
 from fscil_lab import analysis, plots
 from fscil_lab.datasets import registry
 from fscil_lab.evaluation import published
@@ -17,6 +19,7 @@ from fscil_lab.runs.sweep_result import Record, Sweep
 from fscil_lab.runs.sweeps import describe_scale, measure
 
 MEASURED, ON_LEAVES = "measured", "drawn on leaves"
+NAMED_RIVALS = ("MoTiC", "Baseline", "CEC", "FACT", "SAVC", "CLOSER")
 THREE = ("ce", "ce_ssc", "motic")
 PANELS = ("ce", "ce_ssc", "ce_ssc_moti", "motic")
 LAYERS = ("ce", "ce_ssc", "ce_ssc_moti")
@@ -25,31 +28,35 @@ Drawn = tuple[Sheet, str]
 
 @styled
 def comparison(evidence: Evidence) -> Drawn:
-    figure, scales, keys = Sheet(12, 4.8), Scales(), {}
-    for ax, number in zip(figure.subplots(1, 3), (3, 2, 1), strict=True):
+    """Quoted curves are dashed, with the same colour in every panel. Ours are solid."""
+    scales, tables = Scales(), (3, 2, 1)
+    measured = [our_rows(evidence, "motic", number) for number in tables]
+    figure = Sheet(11, 5.2 + 0.2 * sum(map(len, measured)))
+    keys: dict[str, Any] = {}
+    colours = iter(style.distinct_colours([o.entry.name for rows in measured for o in rows]))
+    for ax, number, rows in zip(figure.subplots(1, 3), tables, measured, strict=True):
         entries = published.entries(paper="motic", table=number)
         unusable = set(entries[~entries["usable"]]["method"])
         curves = published.curves("motic", number).drop(index=list(unusable))
         for method, curve in curves.iterrows():
-            if method in style.METHOD_COLOURS:
-                look = {"color": style.method_colour(method), "lw": 1.2, "ls": "--", "marker": "."}
-                (keys[f"{method}, quoted"],) = ax.plot(curve, **look)
-            else:
-                (keys["other methods, quoted"],) = ax.plot(curve, color="#cccccc", lw=0.8, zorder=1)
-        for ours in our_rows(evidence, "motic", number):
-            mark = scales.mark(ours.scale)
-            marker = style.MARKERS[len(scales.marks) % len(style.MARKERS)]
-            look = {"color": style.method_colour(ours.name), "lw": 2, "marker": marker}
-            (keys[f"{ours.name}, {mark}"],) = ax.plot(ours.curves()[""], **look)
+            named = method in NAMED_RIVALS
+            label = f"{method if named else 'other methods'}, quoted"
+            colour = style.method_colour(method) if named else "#cccccc"
+            (keys[label],) = ax.plot(curve, "--", color=colour, lw=1.1, zorder=1 + named)
+        for ours in rows:
+            marker = style.MARKERS[len(keys) % len(style.MARKERS)]
+            curve = ours.entry.curves().mean(0)
+            label = f"{ours.entry.name}: {curve[-1]:.1f}, {scales.mark(ours.scale)}"
+            (keys[label],) = ax.plot(curve, color=next(colours), lw=1.4, marker=marker, zorder=3)
         session_axes(ax, curves.shape[1] - 1, top=None)
         ax.set_title(title("motic", number).replace(", ", "\n", 1), fontsize=9)
-    ordered = sorted(keys, key=lambda label: ("ours" not in label, label))
-    ax.legend(
-        [keys[label] for label in ordered], ordered, loc="center left", bbox_to_anchor=(1, 0.5)
-    )
+    ordered = sorted(keys, key=lambda label: keys[label].get_linestyle() != "-")
+    handles = [keys[label] for label in ordered]
+    figure.legend(handles, ordered, loc="outside upper center", ncols=4)
     figure.caption(
-        "Quoted from MoTiC's Tables 1-3 as printed. CLOSER is left out on CIFAR-100, where its row "
-        "repeats miniImageNet's; CEC's session 1 there is a misprint.",
+        "Dashed curves are quoted from MoTiC's Tables 1-3 as printed. Solid ones are ours, with "
+        "their last accuracy in the legend. The quoted CLOSER is left out on CIFAR-100, where its "
+        "row repeats miniImageNet's; CEC's session 1 there is a misprint.",
         *scales.notes(),
     )
     return figure, f"{MEASURED} and quoted"

@@ -119,6 +119,7 @@ def export(
     evidence: Evidence | None = None,
     names: Sequence[str] = (),
     overwrite: bool = False,
+    captions: bool = True,
 ) -> Table:
     """Write figures as PNG, PDF and JSON, and tables as CSV and LaTeX; return their list.
 
@@ -127,6 +128,7 @@ def export(
         evidence: your runs, if they are to join the recordings.
         names: such as "motic_fig6". By default all.
         overwrite: also replace files that were edited or are not its own, which are else refused.
+        captions: draw each figure's caption in its picture. A .txt file has it in any case.
     """
     for name in names:
         check_choice("item", name, ITEMS)
@@ -134,7 +136,8 @@ def export(
     files: dict[str, bytes] = {}
     for name in names or ITEMS:
         made, status = ITEMS[name].make(evidence)
-        files |= {f"{name}.{suffix}": content for suffix, content in made.files().items()}
+        own = made.files(captions) if isinstance(made, Sheet) else made.files()
+        files |= {f"{name}.{suffix}": content for suffix, content in own.items()}
         rows.append({"item": name, "shows": ITEMS[name].title, "evidence": status})
 
     written = (

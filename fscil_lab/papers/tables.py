@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fscil_lab.config import readable
 from fscil_lab.datasets.registry import DATASETS
 from fscil_lab.evaluation import published
 from fscil_lab.evaluation.compare import Scales
-from fscil_lab.papers.evidence import SWITCHES, Evidence, Scored, grouped
+from fscil_lab.evaluation.entries import Entry, entries, mean_cells
+from fscil_lab.papers.errata import errata
+from fscil_lab.papers.evidence import Evidence, Scored
 from fscil_lab.tables import Table
 
+SWITCHES = {"ssc": "L_ssc", "moti": "L_MoTi", "projector": "projector", "virtual": "virtual"}
 QUOTED, WEIGHTED = "quoted", ", weighted"
 WEIGHTED_NOTE = (
-    "A weighted row counts each class by its size in the paper's test set, which is what compares "
-    "with the quoted rows; the others count our test images."
+    "A weighted score counts each class by its size in the paper's test set, so that it compares "
+    "with the quoted ones. Our other scores count our test images."
 )
 Made = tuple[Table, str]
 """A table, and what kind of evidence it shows."""
@@ -27,40 +29,43 @@ Made = tuple[Table, str]
 class Ours:
     """One row of ours: the seeds of one recipe."""
 
-    runs: Sequence[Scored]
+    entry: Entry
+    run: Scored
+    """The first of them."""
 
     @property
     def about(self) -> Mapping[str, Any]:
-        return self.runs[0].about
+        return self.run.about
 
     @property
-    def name(self) -> str:
-        return self.runs[0].result.setup.model
-
-    def curves(self) -> dict[str, np.ndarray]:
-        """Each session's accuracy; and weighted, where the paper's test set is another."""
-        sessions = [run.result.sessions for run in self.runs]
-        curves = {"": np.mean([[s.accuracy for s in each] for each in sessions], 0)}
-        if sessions[0][0].weighted is not None:
-            curves[WEIGHTED] = np.array([[s.weighted for s in each] for each in sessions]).mean(0)
-        return curves
-
-    def mean(self, key: str) -> float:
-        return float(np.mean([run.result.summary()[key] for run in self.runs]))
+    def metrics(self) -> dict[str, str]:
+        """What follows its name in each of its rows, and the score in that row."""
+        weighted = self.entry.first.sessions[0].weighted is not None
+        return {"": "accuracy"} | ({WEIGHTED: "weighted"} if weighted else {})
 
     @property
     def scale(self) -> str:
-        first, count = self.runs[0], len(self.runs)
-        setup, runs = first.result.setup, f"mean of {count} runs" if count > 1 else "one run"
+        setup, count = self.entry.first.setup, len(self.entry.results)
+        start = "from scratch" if setup.pretraining == "none" else f"from {setup.pretraining}"
+        runs = f"mean of {count} runs" if count > 1 else "one run"
         return (
-            f"{setup.backbone}, pretraining: {setup.pretraining}, head {setup.head}"
-            f"{' + mirror' * setup.mirror}; {setup.scale}; {runs} on {self.about['hardware']}"
-            f"{', recorded' * first.recorded}; {setup.standing}"
+            f"{setup.backbone.replace('_', ' ')} {start}, head {setup.classifier}; {setup.scale}; "
+            f"{runs} on {self.about['hardware'].replace('_', '-')}"
+            f"{', recorded' * self.run.recorded}; {setup.standing}"
         )
 
 
 def rows_of(runs: Iterable[Scored]) -> list[Ours]:
-    return [Ours(group) for group in grouped(runs)]
+    """The recorded rows and then the user's; a method's together, by the settings that differ."""
+    by_result = {id(run.result): run for run in runs}
+    rows = []
+    for recorded in (True, False):
+        results = [run.result for run in by_result.values() if run.recorded == recorded]
+        models = [result.setup.model for result in results]
+        made = entries(("", result) for result in results)
+        made.sort(key=lambda entry: (models.index(entry.first.setup.model), entry.point))
+        rows += [Ours(entry, by_result[id(entry.first)]) for entry in made]
+    return rows
 
 
 class Rows:
@@ -68,31 +73,18 @@ class Rows:
 
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []
-        self.scales, self.weighted = Scales(), False
+        self.scales, self.weighted, self.seeds = Scales(), False, False
 
     def source(self, ours: Ours) -> str:
-        self.weighted |= WEIGHTED in ours.curves()
+        self.weighted |= WEIGHTED in ours.metrics
+        self.seeds |= len(ours.entry.results) > 1
         return self.scales.mark(ours.scale)
 
-    def table(self, caption: str, errata: Sequence[str]) -> Made:
+    def table(self, caption: str, errata: Sequence[str], scores: Iterable[str]) -> Made:
         ours = (self.scales.notes() or ["No run of ours yet."]) + [WEIGHTED_NOTE] * self.weighted
-        table = Table(self.rows).captioned(caption, *ours, *errata)
+        caption += " ± is the 95% interval over seeds." * self.seeds
+        table = Table(self.rows).captioned(caption, *ours, *errata, scores=scores)
         return table, f"measured and {QUOTED}" if self.scales.marks else QUOTED
-
-
-def errata(entries: pd.DataFrame, by: str = "method") -> list[str]:
-    """One note for each flawed row."""
-    notes = []
-    for name, flawed in entries[entries["note"] != ""].groupby(by, sort=False):
-        parts = []
-        for note, cells in flawed.groupby("note", sort=False):
-            sessions = cells.loc[cells["metric"] == "acc", "session"].astype(int).astype(str)
-            where = f"session {', '.join(dict.fromkeys(sessions))}: " if len(sessions) else ""
-            parts.append(
-                where + note.replace("erratum: ", "").replace("erratum (inferred): ", "probably ")
-            )
-        notes.append(f"{name}, {'; '.join(parts)}.")
-    return notes
 
 
 def our_rows(evidence: Evidence, paper: str, number: int) -> list[Ours]:
@@ -122,62 +114,73 @@ def title(paper: str, number: int) -> str:
 
 def accuracy_table(evidence: Evidence, paper: str, number: int) -> Made:
     entries, rows = published.entries(paper=paper, table=number), Rows()
-    extras = {"avg": "Average", "params_m": "Parameters (M)"}
-    for method, curve in published.curves(paper, number).iterrows():
+    extras, curves = (
+        {"avg": "Average", "params_m": "Parameters (M)"},
+        published.curves(paper, number),
+    )
+    for method, curve in curves.iterrows():
         own = entries[(entries["method"] == method) & entries["metric"].isin(extras)]
-        printed = {
-            extras[metric]: value for metric, value in zip(own["metric"], own["value"], strict=True)
-        }
-        rows.rows.append(
-            {"method": method, "source": QUOTED, **curve.rename(str).to_dict(), **printed}
-        )
+        printed = dict(zip(own["metric"].map(extras), own["value"], strict=True))
+        sessions = curve.rename(str).to_dict()
+        rows.rows.append({"method": method, "source": QUOTED, **sessions, **printed})
+    has = set(entries["metric"])
     for ours in our_rows(evidence, paper, number):
-        measured = {
-            "Average": ours.mean("average"),
-            "Parameters (M)": ours.about.get("parameters", np.nan) / 1e6,
-        }
-        shown = {
-            key: value for key, value in measured.items() if any(key in row for row in rows.rows)
-        }
-        for kind, curve in ours.curves().items():
-            sessions = {str(t): value for t, value in enumerate(curve)}
-            row = {"method": ours.name + kind, "source": rows.source(ours), **sessions}
-            rows.rows.append(row | shown)
-    backbone = entries["backbone"].iloc[0].removesuffix("_imagenet")
+        for suffix, metric in ours.metrics.items():
+            row: dict[str, Any] = {"method": ours.entry.name + suffix, "source": rows.source(ours)}
+            curve = ours.entry.curves(metric)
+            for session, values in enumerate(curve.T):
+                row |= mean_cells(str(session), values)
+            if "avg" in has:
+                row |= mean_cells("Average", curve.mean(1))
+            if "params_m" in has:
+                row["Parameters (M)"] = ours.about.get("parameters", np.nan) / 1e6
+            rows.rows.append(row)
+    backbone = entries["backbone"].iloc[0].removesuffix("_imagenet").replace("resnet", "ResNet-")
     caption = (
         f"{published.PAPERS[paper]} Table {number}. {title(paper, number)}: accuracy (%) in each "
         f"session, counted from 0. Quoted rows are as printed; that paper uses {backbone}."
     )
-    return rows.table(caption, errata(entries))
+    return rows.table(caption, errata(entries), [*map(str, curves.columns), "Average"])
+
+
+def _data(ours: Ours) -> str:
+    return ours.entry.first.setup.data
 
 
 def motic_ablation(evidence: Evidence) -> Made:
     entries, rows = published.entries(paper="motic", table=4), Rows()
     columns = {"a_base": "base", "a_novel": "new", "a_whole": "last", "avg": "average"}
+    entries["variant"] = entries["variant"].str.replace("row", "Row ")
     for variant, printed in entries.groupby("variant", sort=False):
         on = printed["switches"].iloc[0].split("+")
         mark = "yes?" if printed["switches_guessed"].iloc[0] else "yes"
-        values = {
-            columns[m].capitalize(): v
-            for m, v in zip(printed["metric"], printed["value"], strict=True)
-        }
-        rows.rows.append(
-            {
-                "source": f"{QUOTED}, {variant.replace('row', 'row ')}",
-                **{s: mark * (s in on) for s in SWITCHES},
-                **values,
-            }
-        )
-    runs = [run for run in evidence.scored_on("cifar100") if run.about["method"] == "motic"]
-    for ours in rows_of(run for run in runs if run.result.protocol.base == 60):
-        switches = {switch: "yes" * ours.about["settings"][switch] for switch in SWITCHES}
-        values = {key.capitalize(): ours.mean(key) for key in columns.values()}
-        rows.rows.append({"source": rows.source(ours), **switches, **values})
+        row = {"data": "CIFAR-100", "model": variant, "source": QUOTED}
+        row |= {heading: mark * (switch in on) for switch, heading in SWITCHES.items()}
+        names = printed["metric"].map(columns).str.capitalize()
+        rows.rows.append(row | dict(zip(names, printed["value"], strict=True)))
+    runs = [run for run in evidence.scored_on("cifar100") if run.result.protocol.base == 60]
+    runs += evidence.elsewhere(["cifar100"])
+    for ours in rows_of(run for run in runs if run.about["method"] == "motic"):
+        row = {"data": _data(ours), "model": ours.entry.name, "source": rows.source(ours)}
+        row |= {heading: "yes" * ours.run.settings[switch] for switch, heading in SWITCHES.items()}
+        for key in columns.values():
+            row |= ours.entry.cells(key.capitalize(), lambda r, key=key: r.summary()[key])  # type: ignore[misc]
+        rows.rows.append(row)
     caption = (
-        "MoTiC Table 4. CIFAR-100 ablation: accuracy (%) in the last session, and the average. "
-        "A ? marks a guess: the table's ticks were lost from the text that we had."
+        "MoTiC Table 4. Ablation: accuracy (%) in the last session, and the average. A ? marks a "
+        "guess: the table's ticks were lost from the text that we had."
     )
-    return rows.table(caption, errata(entries, by="variant"))
+    scores = [key.capitalize() for key in columns.values()]
+    table, status = rows.table(caption, errata(entries, by="variant"), scores)
+    table.within = "data"
+    return table, status
+
+
+def _teacher(network: Any, kd: bool, shots: int = 5) -> str:
+    if network == "none":
+        return "no teacher"
+    name = str(readable(network)).replace("resnet", "ResNet-")
+    return f"{name}, {'with' if kd else 'no'} KD" + f", {shots}-shot episodes" * (shots != 5)
 
 
 def ssfe_ablation(evidence: Evidence) -> Made:
@@ -185,22 +188,33 @@ def ssfe_ablation(evidence: Evidence) -> Made:
     titles = {name: DATASETS[name].TITLE for name in entries["dataset"].unique()}
     units = {"acc": "%", "train_time_s": "s"}
     for variant, printed in entries.groupby("variant", sort=False):
+        teacher, kd = (part.partition("=")[2] for part in variant.split(";"))
+        network, _, episodes = teacher.partition("_")
         cells = {f"{titles[e.dataset]} ({units[e.metric]})": e.value for e in printed.itertuples()}
-        rows.rows.append({"setting": variant.replace(";", ", "), "source": QUOTED, **cells})
-    for dataset, name in titles.items():
-        runs = [run for run in evidence.scored_on(dataset) if run.about["method"] == "ssfe"]
-        for ours in rows_of(r for r in runs if r.result.protocol == DATASETS[dataset].PROTOCOLS[0]):
-            settings = ours.about["settings"]
-            kd = settings["kd"] and settings["teacher"] != "none"
-            setting = f"teacher={readable(settings['teacher'])}, kd={'on' if kd else 'off'}"
-            setting += ", 1-shot episodes" * (settings["teacher_shots"] == 1)
-            seconds = np.mean([run.about["seconds"] for run in ours.runs])
-            for kind, curve in ours.curves().items():
-                cells = {f"{name} (%)": curve[0], f"{name} (s)": seconds}
-                rows.rows.append({"setting": setting + kind, "source": rows.source(ours), **cells})
+        cells |= {name: f"{value:.0f}" for name, value in cells.items() if name.endswith("(s)")}
+        setting = _teacher(network, kd == "on", 1 if episodes else 5)
+        rows.rows.append({"teacher": setting, "source": QUOTED, **cells})
+    runs = evidence.elsewhere(titles)
+    for dataset in titles:
+        default = DATASETS[dataset].PROTOCOLS[0]
+        runs = [r for r in evidence.scored_on(dataset) if r.result.protocol == default] + runs
+    for ours in rows_of(run for run in runs if run.about["method"] == "ssfe"):
+        settings = ours.run.settings
+        setting = _teacher(settings["teacher"], settings["kd"], settings["teacher_shots"])
+        if settings["teacher"] != "none":
+            setting += " (true KL)" * (settings["kd"] and settings["distillation"] == "kl")
+            setting += f", {settings['teacher_epochs']} epochs"
+        metric = list(ours.metrics.values())[-1]  # weighted, if it has that
+        name = titles.get(ours.entry.first.setup.dataset, _data(ours))
+        row = {"teacher": setting, "source": rows.source(ours)}
+        row |= mean_cells(f"{name} (%)", ours.entry.curves(metric)[:, 0])
+        rows.rows.append(row | mean_cells("Our last session (%)", ours.entry.curves(metric)[:, -1]))
     caption = (
-        "SSFE-Net Table 6. Session 0 accuracy (%) and the student's training time (s; quoted times "
-        "are for one A5000)."
+        "SSFE-Net Table 6. Session 0 accuracy (%), and the student's quoted training time (s) on "
+        "one A5000. KD is knowledge distillation. Our PlantVillage scores count each class by "
+        "its size in the paper's test set."
     )
     named = entries.assign(method=entries["dataset"].map(titles))
-    return rows.table(caption, errata(named))
+    rows.weighted = False  # the caption says so
+    scores = {column for row in rows.rows for column in row if column.endswith("(%)")}
+    return rows.table(caption, errata(named), scores)

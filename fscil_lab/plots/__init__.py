@@ -10,6 +10,7 @@ from fscil_lab.plots.images import (
     samples_figure,
     views_figure,
 )
+from fscil_lab.plots.matrix import matrix_figure
 from fscil_lab.plots.prior import prior_figure
 from fscil_lab.plots.sessions import accuracy_figure, comparison_figure, session_figure
 from fscil_lab.plots.sweeps import sweep_figure
@@ -22,6 +23,7 @@ __all__ = [
     "comparison_figure",
     "gallery_figure",
     "look_alikes_figure",
+    "matrix_figure",
     "motic_diagram",
     "prior_figure",
     "protocol_figure",

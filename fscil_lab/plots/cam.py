@@ -60,7 +60,7 @@ def cam_figure(
     benchmark, rows = models.benchmark, models.examples(8) if rows is None else rows
     if not len(rows):
         raise FscilError("There are no images to show.")
-    truth = benchmark.labels[rows].tolist()
+    truth, classes = benchmark.labels[rows].tolist(), style.class_names(benchmark)
     grid, verdicts = [enlarged(models.images(next(iter(models.of)), rows))], []
     for name, explainer in models.of.items():
         images = models.images(name, rows)
@@ -74,7 +74,7 @@ def cam_figure(
     figure = Sheet(max(6, 1.05 * len(rows) + 2.1), 1.05 * len(grid) + 0.9)
     ax = figure.subplots()
     names = ["image", *(name.replace(", ", ",\n") for name in models.of)]
-    show_grid(ax, torch.stack(grid), [benchmark.classes[label] for label in truth], names)
+    show_grid(ax, torch.stack(grid), [classes[label] for label in truth], names)
     for y, labels in enumerate(verdicts, 1):
         for x, (label, right) in enumerate(zip(labels, truth, strict=True)):
             if label != right:
@@ -82,7 +82,7 @@ def cam_figure(
                 ax.text(
                     x - 0.45,
                     y + 0.42,
-                    f"✗ {style.shorten(benchmark.classes[label], 14)}",
+                    f"✗ {style.shorten(classes[label], 14)}",
                     fontsize=6.5,
                     bbox=box,
                 )
@@ -148,5 +148,6 @@ def explained_photo(
     maps = explainer.maps(crop.expand(len(labels), -1, -1, -1), labels)
     titles = ["the crop that is used\n" + "unlike every class" * answer.unfamiliar]
     for rank, (name, score) in enumerate(answer.top, 1):
-        titles.append(f"{rank}. {style.shorten(name)}\nscore {score:.2f}")
+        sure = f", probability {answer.probability:.0%}" * (rank == 1)
+        titles.append(f"{rank}. {style.shorten(name)}\nscore {score:.2f}{sure}")
     return [enlarged(crop[None]), overlay(crop[None], maps)], titles

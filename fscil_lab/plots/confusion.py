@@ -13,14 +13,14 @@ ROWS = 6
 class ConfusionView(View):
     @styled
     def __init__(self, result: Result) -> None:
-        self.figure = Sheet(7.5, 3.3)
+        self.figure = Sheet(7.5, 3.6)
         ax, rows = self.figure.subplots(), min(ROWS, result.protocol.classes)
-        self.bars = ax.barh(range(rows), np.zeros(rows), height=0.6)
-        self.names = [ax.text(0, row, "", va="center") for row in range(rows)]
+        self.bars = ax.barh(np.arange(rows) + 0.22, np.zeros(rows), height=0.32)
+        self.names = [ax.text(0.5, row, "", va="bottom") for row in range(rows)]
         ax.set(
-            xlim=(0, 150),
+            xlim=(0, 100),
             xticks=range(0, 101, 20),
-            ylim=(rows - 0.5, -0.5),
+            ylim=(rows - 0.5, -0.6),
             yticks=[],
             xlabel="% of its test images, last session",
         )
@@ -46,8 +46,8 @@ class ConfusionView(View):
                 width=share,
                 color={"right": style.GREEN, "base": style.BLUE, "new": style.ORANGE}[kind],
             )
-            text.set(
-                x=share + 1.5, text=f"{style.shorten(result.classes[other])} ({kind})" * bool(share)
+            text.set_text(
+                f"{style.shorten(result.classes[other], 40)} ({kind}): {share:.0f}%" * bool(share)
             )
         self.title.set_text(f"What {style.shorten(result.classes[label], 40)} is taken for")
         self.figure.caption(result.caption)

@@ -65,7 +65,9 @@ def samples_figure(benchmark: BenchmarkLike, session: int = 0, classes: int = 10
         rows = sample_rows(benchmark, labels, 3)
     figure = Sheet(max(5.5, 0.95 * len(labels)), 0.9 * len(rows) + 1)
     show_grid(
-        figure.subplots(), thumbnails(benchmark, rows), [benchmark.classes[c] for c in labels]
+        figure.subplots(),
+        thumbnails(benchmark, rows),
+        [style.class_names(benchmark)[c] for c in labels],
     )
     figure.suptitle(f"Session {session}: " + ("the shots" if session else "some base classes"))
     figure.caption(f"Training images of {benchmark.title}.")
@@ -89,7 +91,7 @@ def views_figure(
     columns = [f"view {v + 1}, {name}" for v in range(views.shape[1]) for name in names]
     original = TestTransform(method.image_size, method.image_size).batch(images)[:, None]
     figure = Sheet(max(6, 1.05 * len(columns) + 2), 4.7)
-    names = [style.shorten(benchmark.classes[label]) for label in benchmark.labels[rows]]
+    names = [style.shorten(style.class_names(benchmark)[label]) for label in benchmark.labels[rows]]
     grid = torch.cat([original, views.flatten(1, -4)], 1)
     show_grid(figure.subplots(), grid, ["image", *columns], names)
     figure.caption(f"{method.title}'s views of {benchmark.title}, {preset} preset, seed {seed}.")
@@ -156,7 +158,7 @@ def look_alikes_figure(features: Source) -> Sheet:
             ax,
             thumbnails(benchmark, rows),
             [],
-            [style.shorten(benchmark.classes[c], 16) for c in labels],
+            [style.shorten(style.class_names(benchmark)[c], 16) for c in labels],
         )
         ax.set_title(f"{title} (cosine {values[pair]:.2f})")
         unit = joined(features[rows])
@@ -183,7 +185,7 @@ def gallery_figure(benchmarks: Sequence[Benchmark], note: str = "", classes: int
         figure.subplots(len(benchmarks), squeeze=False)[:, 0], benchmarks, strict=True
     ):
         rows = sample_rows(benchmark, range(min(classes, len(benchmark.classes))), 1)
-        names = [style.shorten(name, 12) for name in benchmark.classes[:classes]]
+        names = [style.shorten(name, 12) for name in style.class_names(benchmark)[:classes]]
         show_grid(ax, thumbnails(benchmark, rows), names, [benchmark.title.replace(" (", "\n(")])
         figure.about["samples"][benchmark.name] = [benchmark.images.ids[row] for row in rows[0]]
     figure.caption(f"One training image of each class. {note}")

@@ -27,7 +27,11 @@ def loss_figure(
     figure = Sheet(max(6, 2.7 * len(panels)), 2.7)
     axes = figure.subplots(1, max(1, len(panels)), squeeze=False)[0]
     for index, (title, curves, term) in enumerate(panels):
-        axes[index].plot(curves["epoch"], curves[term], color=PALETTE[index % len(PALETTE)])
+        look: dict = {
+            "color": PALETTE[index % len(PALETTE)],
+            "marker": "." * (len(curves[term]) < 20),
+        }
+        axes[index].plot(curves["epoch"], curves[term], **look)
         axes[index].set(title=title, xlabel="epoch", ylabel=TERMS.get(term, term), xlim=(0, epochs))
         axes[index].grid(axis="y")
     figure.caption(caption if panels else f"No training step was taken. {caption}")

@@ -46,7 +46,7 @@ class ErrorCurves:
 class PriorView(View):
     @styled
     def __init__(self) -> None:
-        self.figure = Sheet(10.5, 3.5)
+        self.figure = Sheet(10.5, 3.8)
         plane, curves = self.figure.subplots(1, 2, width_ratios=[1, 1.25])
         dots = {"ls": "", "ms": 3, "mew": 0, "alpha": 0.5}
         self.mle, self.bayes = (
@@ -64,7 +64,7 @@ class PriorView(View):
             xlabel="feature 1",
             ylabel="feature 2",
         )
-        plane.legend(loc="upper left")
+        plane.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=0.5)
         self.title, self.curves = plane.set_title(" "), ErrorCurves(curves, "simulated", (1e-3, 10))
         self.figure.caption("Simulated: a 2-D Gaussian class, 2,000 draws of its shots, seed 0.")
         self.moving = [self.mle, self.bayes, truth, self.prior, self.title, *self.curves.moving]

@@ -7,11 +7,13 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from fscil_lab.evaluation.result import Result
+from fscil_lab.evaluation.entries import told_apart
+from fscil_lab.evaluation.metrics import half_interval
+from fscil_lab.evaluation.result import STORED, Result
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled
 from fscil_lab.plots.view import View
-from fscil_lab.runs.evaluate import Results, named_results, result_of
+from fscil_lab.runs.evaluate import Results, entries_of, result_of
 from fscil_lab.runs.models import Source
 
 CURVES = {
@@ -48,6 +50,16 @@ def accuracy_figure(result: Result | Source) -> Sheet:
             ax.fill_between(range(len(result.sessions)), *band, color=colour, alpha=0.15, lw=0)
     session_axes(ax, result.protocol.sessions)
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    for metric in ("base", "new"):
+        last = getattr(result.sessions[-1], metric)
+        place = (result.protocol.sessions, last)
+        ax.annotate(
+            f"{last:.1f}",
+            place,
+            (0, 5 if metric == "base" else -12),
+            textcoords="offset points",
+            ha="center",
+        )
     ax.set_title(f"{result.setup.model}: Last {result.last:.2f}%, Average {result.average:.2f}%")
     bands = f" Bands: the middle 95% of {len(result.draws)} redraws." if result.draws else ""
     figure.caption(result.caption + bands)
@@ -57,24 +69,30 @@ def accuracy_figure(result: Result | Source) -> Sheet:
 @styled
 def comparison_figure(results: Results) -> Sheet:
     """Several `results`, as for `fscil_lab.compare`: all, base and new classes side by side."""
-    named = named_results(results)
-    figure = Sheet(11, 3.9)
+    entries = entries_of(results)
+    figure, names = Sheet(11, 3.9), told_apart(entries)
     axes = figure.subplots(1, 3, sharey=True)
-    colours = [style.method_colour(result.setup.model) for _, result in named]
-    if len(set(colours)) == 1 < len(named):  # one method under several heads or settings
-        colours = [style.PALETTE[i % len(style.PALETTE)] for i in range(len(named))]
+    colours = style.distinct_colours([entry.first.setup.model for entry in entries])
     for ax, metric in zip(axes, ("accuracy", "base", "new"), strict=True):
-        for index, (_, result) in enumerate(named):
-            dashes = ("-", "--", ":", "-.")[colours[:index].count(colours[index]) % 4]
-            marker = style.MARKERS[index % len(style.MARKERS)]
-            ax.plot(curve(result.sessions, metric), color=colours[index], marker=marker, ls=dashes)
-        session_axes(ax, max(result.protocol.sessions for _, result in named), top=None)
+        for index, (entry, colour) in enumerate(zip(entries, colours, strict=True)):
+            curves, marker = entry.curves(metric), style.MARKERS[index % len(style.MARKERS)]
+            mean, half = curves.mean(0), half_interval(curves)
+            ax.plot(mean, color=colour, marker=marker)
+            ax.fill_between(
+                range(len(mean)), mean - half, mean + half, color=colour, alpha=0.15, lw=0
+            )
+        session_axes(ax, max(entry.first.protocol.sessions for entry in entries), top=None)
         ax.set_title(CURVES[metric][0])
         ax.label_outer()
-    labels = [style.shorten(name, 36) for name, _ in named]
-    axes[-1].legend(axes[-1].lines, labels, loc="center left", bbox_to_anchor=(1, 0.5))
-    figure.caption(shared_caption([result for _, result in named]))
-    figure.about["results"] = {name: result.caption for name, result in named}
+    low, high = ax.get_ylim()
+    ax.set_ylim(max(-1, low), min(101, high))
+    lasts = [entry.curves()[:, -1].mean() for entry in entries]
+    labels = [f"{style.shorten(n, 44)}: {last:.1f}" for n, last in zip(names, lasts, strict=True)]
+    place: dict = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "alignment": "left"}
+    ax.legend(ax.lines, labels, title="last session, all classes", title_fontsize=8, **place)
+    bands = " Bands: 95% intervals over seeds." * any(len(e.results) > 1 for e in entries)
+    figure.caption(shared_caption([entry.first for entry in entries]) + bands)
+    figure.about["results"] = {n: e.first.caption for n, e in zip(names, entries, strict=True)}
     return figure
 
 
@@ -84,10 +102,15 @@ def shared_caption(results: list[Result]) -> str:
 
     setups = [result.setup for result in results]
     data = distinct([f"{r.setup.data}, {r.protocol}, {r.setup.standing}" for r in results])
+    whose = distinct(
+        ["Ours, recorded," if s.features == STORED else "Measured here" for s in setups]
+    )
     return (
-        f"Measured here on {data}. Encoders: {distinct([s.backbone for s in setups])} "
+        f"{whose.replace('; ', ' or ')} on {data}. "
+        f"Encoders: {distinct([s.backbone for s in setups])} "
         f"({distinct([s.scale for s in setups])}). Pretraining: "
-        f"{distinct([s.pretraining for s in setups])}. Heads: {distinct([s.head for s in setups])}."
+        f"{distinct([s.pretraining for s in setups])}. "
+        f"Heads: {distinct([s.classifier for s in setups])}."
     )
 
 
@@ -147,7 +170,8 @@ class SessionView(View):
             label = arriving[row] if row < len(arriving) else None
             bar.set(width=0 if label is None else shares[label, label])
             bar.set_color(style.ORANGE if session else style.BLUE)
-            name.set_text("" if label is None else style.shorten(result.classes[label], 30))
+            said = "" if label is None else style.shorten(result.classes[label], 24)
+            name.set_text(said and f"{said}: {bar.get_width():.0f}%")
         some = f"{len(self.bars)} of " * (len(arriving) > len(self.bars))
         self.titles[0].set_text(
             f"Session {session}: {some}{len(arriving)} {'new' if session else 'base'} classes"

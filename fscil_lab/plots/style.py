@@ -3,10 +3,11 @@
 import io
 import json
 import textwrap
+import threading
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, wraps
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -18,9 +19,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 
 from fscil_lab import __version__, storage
 from fscil_lab.paths import PathLike
+from fscil_lab.symbols import SYMBOL, in_tex, typeset
 
 # Okabe and Ito's palette, and then some of Paul Tol's.
 BLUE, ORANGE, GREEN, RED, SKY, PINK = (
@@ -56,6 +59,8 @@ METHOD_COLOURS = {
     "CLOSER": TEAL,
     "SAVC": INDIGO,
     "FACT": "#DDCC77",
+    "iCaRL": PURPLE,
+    "NC-FSCIL": SKY,
 }
 MARKERS = "osD^vP<X>*"
 
@@ -84,6 +89,9 @@ def _settings() -> dict:
         "font.size": 9,
         "text.parse_math": False,  # a class may be called $x$
         "text.usetex": False,
+        "pdf.fonttype": 42,  # TrueType: publishers refuse matplotlib's default, Type 3
+        "ps.fonttype": 42,
+        "mathtext.fontset": "dejavusans",
         "axes.titlesize": 10,
         "axes.titley": 1.0,  # placed by hand, or a title that a View hides would lose its place
         "axes.spines.top": False,
@@ -99,8 +107,8 @@ def _settings() -> dict:
     }
 
 
-def house_style() -> AbstractContextManager:
-    return mpl.rc_context(_settings())
+# Panels draw from several threads, and matplotlib's settings and fonts are shared by all.
+_DRAWING = threading.RLock()
 
 
 Arguments = ParamSpec("Arguments")
@@ -112,7 +120,7 @@ def styled(function: Callable[Arguments, Made]) -> Callable[Arguments, Made]:
 
     @wraps(function)
     def in_style(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Made:
-        with house_style():
+        with _DRAWING, mpl.rc_context(_settings()):
             return function(*args, **kwargs)
 
     return in_style
@@ -142,32 +150,62 @@ class Sheet(Figure):
 
     @styled
     def draw(self, renderer: Any) -> None:  # ticks and their labels are made only now
+        for text in self.findobj(Text):
+            if SYMBOL.search(plain := text.get_text()):
+                dollars = methodcaller("replace", "$", r"\$")
+                text.set(text=typeset(plain, dollars, in_tex), parse_math=True)
         super().draw(renderer)
 
-    def picture(self, kind: str = "png", dpi: int = 100) -> bytes:
+    @styled
+    def picture(self, kind: str = "png", dpi: int = 100, crop: Bbox | None = None) -> bytes:
         buffer = io.BytesIO()
-        self.savefig(buffer, format=kind, dpi=dpi)
+        self.savefig(buffer, format=kind, dpi=dpi, bbox_inches=crop)
         return buffer.getvalue()
 
     def _repr_png_(self) -> bytes:
         return self.picture()
 
-    def files(self) -> dict[str, bytes]:
-        """By suffix: the picture twice, and what is needed to draw it again."""
+    def files(self, caption: bool = True) -> dict[str, bytes]:
+        """By suffix: the picture twice, its caption, and what is needed to draw it again."""
         about = json.dumps({"fscil_lab": __version__, **self.about}, indent=1).encode()
-        png = self.picture("png", 150)
-        self.set_layout_engine("none")  # laid out once is enough
-        return {"png": png, "pdf": self.picture("pdf", 150), "json": about}
+        words, crop = self.about.get("caption", ""), None
+        if not caption and self._caption is not None:  # cut off, so that nothing else moves
+            self.picture()
+            bottom = self._caption.get_window_extent().y1 / self.dpi + 0.02
+            crop = Bbox([[0, bottom], self.get_size_inches()])
+            self.set_layout_engine("none")
+        if self._caption is not None:
+            self._caption.set_visible(caption)
+        pictures = {kind: self.picture(kind, 150, crop) for kind in ("png", "pdf")}
+        if self._caption is not None:
+            self._caption.set_visible(True)
+        return pictures | {"json": about, "txt": f"{words}\n".encode("utf-8", "backslashreplace")}
 
-    def save(self, stem: PathLike) -> None:
-        """Write `stem.png`, `stem.pdf` and `stem.json`."""
-        for suffix, content in self.files().items():
+    def save(self, stem: PathLike, caption: bool = True) -> None:
+        """Write `stem.png`, `.pdf`, `.json` and `.txt`. Without `caption`, only the last has it."""
+        for suffix, content in self.files(caption).items():
             storage.write_bytes(Path(f"{stem}.{suffix}"), content)
 
 
 def shorten(name: str, most: int = 24) -> str:
     """Cut the middle out of a long class name: its two ends usually tell it apart."""
     return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
+
+
+def class_names(benchmark: Any) -> list[str]:
+    """A public data set's names are file names, and get their spaces back. A user's stay."""
+    if benchmark.name == "folder":
+        return list(benchmark.classes)
+    return [name.replace("___", ": ").replace("_", " ") for name in benchmark.classes]
+
+
+def distinct_colours(methods: Sequence[str]) -> list[str]:
+    """Each method's own, unless an earlier curve has it."""
+    colours: list[str] = []
+    for method in methods:
+        choices = (method_colour(method), *PALETTE)
+        colours.append(min(choices, key=colours.count))
+    return colours
 
 
 def bare(axes: Iterable[Axes]) -> None:

@@ -9,8 +9,9 @@ from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.plots import style
 from fscil_lab.plots.style import Sheet, styled
 from fscil_lab.runs.sweep_result import Sweep
+from fscil_lab.symbols import setting_name
 
-SYMBOLS = {"lambda_moti": "λ_MoTi", "lambda_ssc": "λ_ssc", "alpha": "α", "beta": "β", "gamma": "γ"}
+PLATE = {"facecolor": "white", "alpha": 0.8, "pad": 0.5, "lw": 0}
 PANELS = {
     "last": "last session, all classes (%)",
     "new": "last session, new classes (%)",
@@ -30,7 +31,7 @@ def sweep_figure(sweeps: Sweep | Sequence[Sweep], key: str = "lambda_moti") -> S
     for sweep, axes in zip(sweeps, figure.subplots(len(sweeps), 3, squeeze=False), strict=True):
         curves: dict[str, list[Any]] = {}
         for record in sweep.records:
-            others = [f"{k}={v}" for k, v in record["point"].items() if k != key]
+            others = [f"{setting_name(k)} = {v}" for k, v in record["point"].items() if k != key]
             curves.setdefault(", ".join([record["method"], *others]), []).append(record)
         for ax, (metric, label) in zip(axes, PANELS.items(), strict=True):
             for index, (name, records) in enumerate(curves.items()):
@@ -39,10 +40,16 @@ def sweep_figure(sweeps: Sweep | Sequence[Sweep], key: str = "lambda_moti") -> S
                 values = sorted({x for x, _ in scored})
                 means = [np.mean([y for x, y in scored if x == value]) for value in values]
                 ax.plot(values, means, color=colour, marker=style.MARKERS[index % 10], label=name)
+                if len(curves) == 1 and len(values) <= 8:
+                    for x, y in zip(values, means, strict=True):
+                        written = f"{y:.2f}" if metric == "cosine" else f"{y:.1f}"
+                        above: dict = {"textcoords": "offset points", "ha": "center", "size": 7}
+                        ax.annotate(written, (x, y), (0, 6), bbox=PLATE, **above)
                 ax.scatter(
                     [x for x, _ in scored], [y for _, y in scored], s=6, color=colour, alpha=0.4
                 )
-            ax.set(xlabel=SYMBOLS.get(key, key), ylabel=label)
+            ax.set(xlabel=setting_name(key), ylabel=label)
+            ax.margins(0.08, 0.2)
             ax.grid(axis="y")
         axes[0].set_title(sweep.data.split(":")[0], loc="left")
         if len(curves) > 1:

@@ -64,12 +64,14 @@ class TsneView(View):
 
     @styled
     def show(self, panels: Mapping[str, Neighbourhood]) -> Sheet:
+        self.spots: list[np.ndarray] = []
         for letter, (name, panel), artists in zip(
             ascii_lowercase, panels.items(), self.panels, strict=False
         ):
             clouds, shots, stars, title = artists
             every = np.concatenate([panel.images, panel.shots, panel.prototypes])
             middle, radius = (every.max(0) + every.min(0)) / 2, np.ptp(every, axis=0).max() / 2
+            self.spots.append((panel.images - middle) / radius)
             groups = [panel.images[panel.labels == label] for label in range(len(clouds))]
             for line, points in zip(
                 (*clouds, shots, *stars),
@@ -89,6 +91,12 @@ class TsneView(View):
             "samples": panel.samples,
         }
         return self.figure
+
+    def image_places(self) -> np.ndarray:
+        """(panels, images, 2): where each test image was drawn, as shares of the figure."""
+        shares = self.figure.transFigure.inverted()
+        pairs = zip(self.figure.axes, self.spots, strict=True)
+        return np.stack([(ax.transData + shares).transform(spots) for ax, spots in pairs])
 
 
 def tsne_figure(panels: Any) -> Sheet:

@@ -1,15 +1,20 @@
 """Scoring a run, a recording or any encoder on a benchmark, and setting results side by side."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fscil_lab import storage
 from fscil_lab.datasets import registry
 from fscil_lab.datasets.layout import describe_left_out
 from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.errors import FscilError
-from fscil_lab.evaluation.result import Result
+from fscil_lab.evaluation.entries import Entry, entries
+from fscil_lab.evaluation.result import STORED, Result
 from fscil_lab.evaluation.sessions import run_sessions
+from fscil_lab.features import recordings
 from fscil_lab.features.features import Features
 from fscil_lab.features.recordings import Recording
 from fscil_lab.heads import NCM, OWN, HeadLike, as_head, head_named
@@ -32,6 +37,7 @@ from fscil_lab.training.runtime import Runtime
 from fscil_lab.training.trainer import Trainer
 
 if TYPE_CHECKING:
+    from fscil_lab.evaluation.quoted import Quoted
     from fscil_lab.tables import Table
 
 
@@ -130,34 +136,55 @@ def result_of(given: Result | Source) -> Result:
     """A result as it is, a run's stored one, or a recording's."""
     if isinstance(given, Result):
         return given
+    if isinstance(given, str) and (stored := recorded_result(given)):
+        return stored
     model = open_model(given)
     return model.result if isinstance(model, Run) else evaluate(model)
 
 
-def named_results(results: Results) -> list[tuple[str, Result]]:
-    opened = [(name, result_of(item)) for name, item in listed(results)]
-    if not opened:
+def recorded_result(name: str) -> Result | None:
+    """A recording's scores as they were stored, where nothing that ships could give them anew."""
+    about = recordings.about(name)
+    scorable = name in recordings.names() and (
+        recordings.recording(name).has_features or name.startswith("leaves/")
+    )
+    if scorable or "result" not in about:
+        return None
+    result = Result.from_dict(storage.unstamped(Path(name), "result", about["result"]))
+    return replace(result, setup=replace(result.setup, features=STORED)).trained_as(about)
+
+
+def entries_of(results: Results) -> list[Entry]:
+    """Each recipe's seeds together, under the name that was given or one that tells it apart."""
+    if not (opened := [(name, result_of(item)) for name, item in listed(results, seeds=False)]):
         raise FscilError("Give one or more results.")
-    return [(name or result.setup.model, result) for name, result in opened]
+    return entries(opened)
 
 
-def compare(results: Results, quoted: Sequence[str] = ()) -> "Table":
+def compare(
+    results: Results, quoted: "Quoted" = (), ranked: bool = True, cost: bool = False
+) -> "Table":
     """Set results side by side in a table, with published rows if you ask for them.
 
-    Rows are grouped by data, split and pretraining, and ranked within a group alone. Where results
-    have redraws, `vs first` is the paired difference in Last from the group's first result.
+    Rows are grouped by data, split and pretraining, and ranked within a group alone. Runs that
+    differ in their seed alone share a row, and others are named by the settings that differ. Where
+    results have redraws, `vs first` is the paired difference in Last from the group's first.
 
     Args:
         results: results, runs, recordings or sweeps, or their names or folders. A mapping names
             the rows.
-        quoted: published methods to add where a paper ran them on the same benchmark.
+        quoted: published methods' names. Or a mapping from any name to its last accuracy, to each
+            session's, or to a mapping of columns; None there stands for the published row.
+        ranked: best Last first, or else in the order given.
+        cost: add the FLOPs for an image, the training time and the bytes stored for a new class.
 
     Example:
         >>> import fscil_lab as fl
-        >>> table = fl.compare(["cifar100/ce", "cifar100/motic"], quoted=["CEC"])
+        >>> table = fl.compare(["cifar100/ce", "cifar100/motic"], quoted={"CEC": None, "X": 51.2})
         >>> table["model"].tolist()
-        ['MoTiC', 'CE', 'CEC']
+        ['MoTiC', 'CE', 'CEC', 'X']
     """
     from fscil_lab.evaluation.compare import comparison  # pandas takes half a second to import
 
-    return comparison(named_results(results), [quoted] if isinstance(quoted, str) else quoted)
+    quoted = [quoted] if isinstance(quoted, str) else quoted
+    return comparison(entries_of(results), quoted, ranked, cost)

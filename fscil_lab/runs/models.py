@@ -68,7 +68,9 @@ def open_model(source: Any, **stated: Any) -> Model:
     try:
         return pretrained.Pretrained(str(source))
     except WeightsUnavailable as error:
-        raise FscilError(f"{error} These encoders work offline: {listing(recorded)}.") from None
+        raise WeightsUnavailable(
+            f"{error} These encoders work offline: {listing(recorded)}."
+        ) from None
 
 
 def _only(stated: dict[str, Any], source: Any, *keys: str) -> dict[str, Any]:
@@ -98,23 +100,26 @@ def _run_folders(root: Path) -> list[Path]:
     return [folder for folder in sorted(root.iterdir()) if finished(folder)]
 
 
-def listed(given: Any) -> list[tuple[str, Any]]:
-    """(name or "", item) of one item or several, with the runs of each sweep or folder of runs."""
+def listed(given: Any, seeds: bool = True) -> list[tuple[str, Any]]:
+    """(name or "", item) of one item or several, with the runs of each sweep or folder of runs.
+
+    Without `seeds`, runs that differ in their seed alone share a name.
+    """
     if isinstance(given, Mapping):
-        named = [(name, listed(item)) for name, item in given.items()]
+        named = [(name, listed(item, seeds)) for name, item in given.items()]
         return [
-            (f"{name}: {own}" if len(items) > 1 and own else str(name), item)
+            (f"{name}: {own}" if own and len(dict(items)) > 1 else str(name), item)
             for name, items in named
             for own, item in items
         ]
     if isinstance(given, Sweep):
-        return given.named_runs()
+        return given.named_runs(seeds)
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
         inside = _run_folders(path) if path.is_dir() and not (path / RECORD).exists() else []
         return [("", folder) for folder in inside] or [("", given)]
     if isinstance(given, Collection | Iterator):
-        return [pair for item in given for pair in listed(item)]
+        return [pair for item in given for pair in listed(item, seeds)]
     return [("", given)]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fscil_lab import storage
 from fscil_lab.datasets.benchmark import Benchmark
+from fscil_lab.devices import borrowed_generator
 from fscil_lab.errors import FscilError
 from fscil_lab.features.features import Features
 from fscil_lab.heads import OWN, as_head
@@ -26,7 +27,7 @@ Trained = tuple[Network, TrainingRecord]
 
 
 def seeded_network(method: Method, classes: int, seed: int) -> Network:
-    with seeded(seed):
+    with borrowed_generator(), seeded(seed):
         return build_network(method, classes)
 
 

@@ -11,6 +11,7 @@ from fscil_lab.errors import FscilError
 from fscil_lab.evaluation.metrics import plus_minus
 from fscil_lab.paths import PathLike, bundled
 from fscil_lab.runs.run import Run
+from fscil_lab.symbols import setting_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +51,8 @@ def by_seed(records: list[Any], key: str) -> dict[int, float]:
 
 
 def point_name(record: Record) -> str:
-    return ", ".join([record["method"], *(f"{k}={v}" for k, v in record["point"].items())])
+    point = (f"{setting_name(key)} = {value}" for key, value in record["point"].items())
+    return ", ".join([record["method"], *point])
 
 
 def _row(group: list[Record], first: list[Record]) -> dict[str, Any]:
@@ -93,12 +95,12 @@ class Sweep:
         whose = "Ours, recorded" if self.recorded else "Measured here"
         return f"{whose}: {self.data}; {self.scale}."
 
-    def named_runs(self) -> list[tuple[str, Run]]:
-        """Each finished run under its method, point and, if there are several, seed."""
+    def named_runs(self, seeds: bool = True) -> list[tuple[str, Run]]:
+        """Each finished run under its method, point and, if there are several `seeds`, seed."""
         if not self.runs:
             raise FscilError("This sweep holds scores and no runs. Pass the folder of its runs.")
         scored = [record for record in self.records if "last" in record]
-        seeds = any(record["seed"] for record in scored)
+        seeds = seeds and any(record["seed"] for record in scored)
         names = [point_name(record) + f", seed {record['seed']}" * seeds for record in scored]
         return list(zip(names, self.runs, strict=True))
 
@@ -122,6 +124,7 @@ class Sweep:
             f"{self.caption} Accuracy in percent; ± is the 95% interval over seeds. {order} "
             f"Differences are from {point_name(first[0])}, paired by seed on the same shots.",
             *(f"Failed: {failure}" for failure in self.failures),
+            scores=COLUMNS.values(),
         )
 
     def plot(self, key: str | None = None) -> "Figure":

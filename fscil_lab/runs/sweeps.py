@@ -107,11 +107,20 @@ def sweep(
     return made
 
 
+def names_of(methods: Sequence[Method]) -> list[str]:
+    """Their labels; and where two share one, the settings that they were given differently."""
+    names = []
+    for method in methods:
+        peers = [other.readable() for other in methods if other.label == method.label]
+        given = {key: value for key, value in method.readable().items() if key in method.given()}
+        own = {k: v for k, v in given.items() if any(peer.get(k) != v for peer in peers)}
+        names.append(point_name(Record(method=method.label, point=own, seed=0)))
+    return names
+
+
 def _named(method: Any) -> dict[str, Method]:
-    """By their labels, or with their settings where two share a label."""
     methods = [as_method(m) for m in (method if isinstance(method, list | tuple) else [method])]
-    labels = [each.label for each in methods]
-    named = {m.label if labels.count(m.label) == 1 else repr(m): m for m in methods}
+    named = dict(zip(names_of(methods), methods, strict=True))
     if len(named) < len(methods):
         raise FscilError("Two of the methods have the same name and settings. Rename one.")
     return named

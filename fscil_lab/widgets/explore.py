@@ -1,25 +1,28 @@
 """Panels for looking into trained encoders. Each offers only choices that work."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import ipywidgets as w
 
 from fscil_lab.analysis.cam import VARIANTS, Explainers, explainers
 from fscil_lab.analysis.cka import LayerCKA, layer_cka
-from fscil_lab.analysis.geometry import class_test_rows
+from fscil_lab.analysis.geometry import class_test_rows, nearest_base_classes
 from fscil_lab.analysis.prior import MOST_SHOTS, PrototypeErrors
 from fscil_lab.analysis.tsne import neighbourhoods
 from fscil_lab.datasets.registry import BenchmarkLike
 from fscil_lab.errors import FscilError, check_choice
+from fscil_lab.evaluation.entries import told_apart
 from fscil_lab.plots.cam import MapsView, compared_maps
 from fscil_lab.plots.cka import CkaView
 from fscil_lab.plots.confusion import ConfusionView
 from fscil_lab.plots.prior import PriorView, RealPriorView
 from fscil_lab.plots.tsne import TsneView
 from fscil_lab.plots.view import View
-from fscil_lab.runs.evaluate import Results, named_results
+from fscil_lab.runs.evaluate import Results, entries_of
 from fscil_lab.runs.models import Source, Sources, features_of, named_features
+from fscil_lab.widgets.gallery import hover_layer, images_of, small_pixels
 from fscil_lab.widgets.panel import Panel, dropdown, slider
 
 
@@ -64,7 +67,8 @@ def real_prior(model: Source = "cifar100/motic", benchmark: BenchmarkLike | None
 
 def confusions(results: Results) -> Panel:
     """A panel of which class is taken for which, in each of some `results` or runs."""
-    named = dict(named_results(results))
+    entries = entries_of(results)
+    named = {name: entry.first for name, entry in zip(told_apart(entries), entries, strict=True)}
     first = next(iter(named.values()))
     if any(result.classes != first.classes for result in named.values()):
         raise FscilError("The results must have the same classes.")
@@ -115,24 +119,49 @@ def cam(models: Sources | Explainers, benchmark: BenchmarkLike | None = None) ->
 
 
 def tsne(
-    models: Sources, new_class: str | None = None, benchmark: BenchmarkLike | None = None
+    models: Sources,
+    new_class: str | None = None,
+    benchmark: BenchmarkLike | None = None,
+    base_classes: Sequence[str] | None = None,
 ) -> Panel:
     """A panel with a t-SNE of any new class among its nearest base classes. A first takes seconds.
+
+    Where the images are at hand, pointing at a dot shows its picture.
 
     Args:
         models: one or several, each as for `fscil_lab.evaluate`, or a sweep. A mapping names them.
         new_class: the name of the one to start with.
         benchmark: a run or a recording has its own.
+        base_classes: those to show `new_class` among, in place of its nearest.
     """
     opened = {name: features for name, (_, features) in named_features(models, benchmark).items()}
-    split = next(iter(opened.values())).benchmark
+    split = (first := next(iter(opened.values()))).benchmark
     new = split.classes[split.protocol.base :]
     check_choice("new class", start := new_class or new[0], new)
-    view = TsneView(neighbourhoods(opened, start))
-    return Panel(
-        showing(view, lambda name: view.show(neighbourhoods(opened, name))),
-        name=dropdown("new class", new, value=start),
-    )
+    view, images = TsneView(neighbourhoods(opened, start, base_classes)), images_of(split)
+    stacked = {"grid_area": "1 / 1", "margin": "0", "overflow": "visible"}
+    spots = w.HTML(layout=stacked)
+
+    @lru_cache(64)
+    def drawn(name: str) -> tuple[bytes, str]:
+        given = base_classes if name == start else None
+        around = given or nearest_base_classes(
+            first, name, len(base_classes) if base_classes else 3
+        )
+        view.show(panels := neighbourhoods(opened, name, around))
+        png, rows = view.png(), next(iter(panels.values())).rows
+        return png, hover_layer(small_pixels(images, rows), view.image_places()) if images else ""
+
+    def draw(name: str) -> bytes:
+        png, spots.value = drawn(name)
+        return png
+
+    panel = Panel(draw, name=dropdown("new class", new, value=start))
+    for key, value in stacked.items():
+        setattr(panel.image.layout, key, value)
+    fitted = {"display": "grid", "width": "fit-content", "max_width": "100%", "overflow": "visible"}
+    panel.children = [*panel.children[:-1], w.Box([panel.image, spots], layout=fitted)]
+    return panel
 
 
 def cka(matrices: Sources | LayerCKA, benchmark: BenchmarkLike | None = None) -> Panel:

@@ -9,10 +9,10 @@ from typing import Any
 import ipywidgets as w
 
 from fscil_lab.errors import FscilError
+from fscil_lab.jupyter import MARK, WIDGET
 from fscil_lab.tables import plain_html
 
-# JupyterLab may run callbacks in a thread of their own, and matplotlib is not thread-safe.
-DRAWING = threading.RLock()
+RED = "var(--jp-error-color1, #c62828)"
 
 
 def row(*children: w.Widget) -> w.HBox:
@@ -33,6 +33,9 @@ def slider(description: str, low: float, high: float, value: float, step: float 
 class Picture(w.VBox):
     """A box with a message line and a PNG, which also stands in where widgets cannot show."""
 
+    still = "In JupyterLab, run this cell for its panel."
+    """What stands in for it while it has no picture."""
+
     def __init__(self, *above: w.Widget) -> None:
         self.message = w.HTML()
         self.image = w.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
@@ -44,26 +47,24 @@ class Picture(w.VBox):
         )
         super().__init__([*above, self.message, self.image])
 
+    @staticmethod
+    def as_text(text: str, colour: str = "inherit") -> str:
+        look = f"color:{colour}; white-space:pre-wrap; line-height:1.5"
+        return plain_html(f'<div style="{look}">{escape(text)}</div>') if text else ""
+
     def say(self, text: str, colour: str = "inherit") -> None:
-        markup = f'<span style="color:{colour}; white-space:pre-wrap">{escape(text)}</span>'
-        self.message.value = plain_html(markup) if text else ""
+        self.message.value = self.as_text(text, colour)
 
     def show_error(self, error: BaseException) -> None:
         kind = "" if isinstance(error, FscilError) else f"{type(error).__name__}: "
-        self.say(f"{kind}{error}", "#c62828")
+        self.say(f"{kind}{error}", RED)
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        bundle = {
-            "text/plain": type(self).__name__,
-            "application/vnd.jupyter.widget-view+json": {
-                "version_major": 2,
-                "version_minor": 0,
-                "model_id": self.model_id,
-            },
-        }
+    def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        bundle = {"text/plain": self.still, WIDGET: view}
         if self.image.value:
             bundle["image/png"] = base64.b64encode(self.image.value).decode()
-        return bundle
+        return bundle, {MARK: True}
 
 
 class Panel(Picture):
@@ -74,6 +75,7 @@ class Panel(Picture):
     ) -> None:
         super().__init__(*(layout or [row(*controls.values())]))
         self.draw, self.controls = draw, controls
+        self._one_at_a_time = threading.RLock()  # a cell and a click may be in different threads
         for control in controls.values():
             control.observe(self.refresh, "value")
         self.refresh()
@@ -82,7 +84,7 @@ class Panel(Picture):
         """An error is shown in the panel, and raised too, so that a test or a cell sees it."""
         self.say("")
         try:
-            with DRAWING:
+            with self._one_at_a_time:
                 self.image.value = self.draw(**{k: c.value for k, c in self.controls.items()})
         except Exception as error:
             self.show_error(error)

@@ -39,7 +39,7 @@ def settings(control):
 @pytest.mark.parametrize("name", PANELS)
 def test_every_control_to_both_ends_and_through_every_option(name):
     style, panel = dict(mpl.rcParams), PANELS[name]()
-    for key, control in panel.controls.items():
+    for key, control in sorted(panel.controls.items(), key=lambda item: item[0] == "shots"):
         (trait, values), pictures = settings(control), set()
         for value in values:
             setattr(control, trait, value)
@@ -47,7 +47,7 @@ def test_every_control_to_both_ends_and_through_every_option(name):
             assert not panel.message.value
         # "Its own class" is one of the classes, and most variants coincide at the last block.
         assert len(pictures) >= {"target": len(values) - 1, "variant": 2}.get(key, len(values)), key
-    assert "image/png" in panel._repr_mimebundle_()
+    assert "image/png" in panel._repr_mimebundle_()[0]
     assert dict(mpl.rcParams) == style
 
 

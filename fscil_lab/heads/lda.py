@@ -1,0 +1,77 @@
+"""Shrinkage linear discriminant analysis, with cosines in place of distances.
+
+Whitening shrinks the directions in which images of one class differ, such as light and pose. What
+is left tells classes apart. A mean of few images is also blurred by their noise, which lowers all
+its cosines; the head works out by how much, and makes up for it.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fscil_lab.config import Positive
+from fscil_lab.features.base_classes import BaseClasses, joined
+from fscil_lab.heads.head import Head
+
+
+@dataclass
+class Whitened:
+    """Coordinates round the mean of the classes, in which their shrunk covariance is I."""
+
+    centre: Tensor
+    axes: Tensor
+    """(D, D)"""
+    means: Tensor
+    """(C, D), in these coordinates."""
+    counts: Tensor
+    noise: float
+    """The mean squared distance of an image from its class's mean."""
+
+    def of(self, features: Tensor) -> Tensor:
+        return (joined(features) - self.centre) @ self.axes
+
+    def boost(self, counts: Tensor) -> Tensor:
+        """What makes up for the noise in means of `counts` images.
+
+        Noise lengthens a mean from √signal to √(signal + noise/K), and its cosines fall as much.
+        """
+        lengths = self.means.square().sum(1)
+        signal = (lengths - self.noise / self.counts).mean().clamp(min=lengths.mean() / 4 + 1e-9)
+        most = self.counts.max()
+        return ((signal + self.noise / counts) / (signal + self.noise / most)).sqrt()
+
+
+class LDA(Head):
+    """Cosines to the class means, after whitening by the pooled within-class covariance.
+
+    Example:
+        >>> import fscil_lab as fl
+        >>> fl.evaluate("cifar100/motic", head=fl.LDA()).setup.head
+        'lda'
+    """
+
+    independent = keeps_means = True
+
+    shrinkage: Positive = 3.0
+    """Added to every eigenvalue of the covariance, as a multiple of their mean."""
+
+    def prepare(self, base: BaseClasses) -> Whitened:
+        means, covariance = base.joined_means, base.covariance
+        identity = torch.eye(len(covariance))
+        # With one image a class there is no covariance, and any multiple of I gives the same.
+        floor = self.shrinkage * float(covariance.diagonal().mean()) or 1.0
+        root = torch.linalg.cholesky(covariance + max(floor, 1e-9) * identity)
+        axes = torch.linalg.solve_triangular(root, identity, upper=False).T
+        centre = means.mean(0) * (len(means) > 1)
+        noise = float(
+            len(axes) - max(floor, 1e-9) * axes.square().sum()
+        )  # the trace of Σ, whitened
+        return Whitened(centre, axes, (means - centre) @ axes, base.counts, max(noise, 0))
+
+    def scores(self, base: Whitened, shots: Tensor, queries: Tensor) -> Tensor:
+        means = torch.cat([base.means, base.of(shots).mean(1)])
+        counts = torch.cat([base.counts, torch.full((len(shots),), shots.shape[1])])
+        directions = F.normalize(means, dim=1) * base.boost(counts)[:, None]
+        return F.normalize(base.of(queries), dim=1) @ directions.T
