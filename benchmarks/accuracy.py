@@ -2,9 +2,9 @@
 
 Usage:
     python benchmarks/accuracy.py pixels DATASET     session 0 with class means of raw pixels
-    python benchmarks/accuracy.py photos FOLDER [OTHER]
-        learn each class's first five photos and predict its next 15; OTHER holds unlike photos
-    python benchmarks/accuracy.py draws FOLDER       the same over 200 draws of the five photos
+    python benchmarks/accuracy.py photos FOLDER      the default classifier over 20 draws of 5 shots
+    python benchmarks/accuracy.py plantvillage DIR LISTS
+        the same on the lists' test photos and new classes' shots, which chose no setting
 """
 
 import sys
@@ -13,20 +13,21 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from sklearn.linear_model import LogisticRegression
 
 import fscil_lab as fl
-from fscil_lab.classifier.photos import as_tensor
+from fscil_lab.classifier.file import Shots
+from fscil_lab.classifier.fit import Fit
+from fscil_lab.classifier.model import DEFAULT_ENCODER
 from fscil_lab.datasets.layout import read_layout
+from fscil_lab.devices import pick_device
 from fscil_lab.features.base_classes import BaseClasses
-from fscil_lab.features.extract import embed
-from fscil_lab.heads.ncm import fused_cosine
-from fscil_lab.images.decode import decode
+from fscil_lab.features.extract import extract
+from fscil_lab.images.files import FileImages
 from fscil_lab.images.transform import TestTransform
 
-
-def class_folders(folder: str) -> tuple[Path, dict[str, list[str]]]:
-    layout = read_layout(Path(folder))
-    return layout.root, layout.classes
+DRAWS, SHOTS = 20, 5
+PENALTIES = (1, 10, 100, 1000, 10_000)
 
 
 def pixels(dataset: str) -> None:
@@ -40,49 +41,72 @@ def pixels(dataset: str) -> None:
         "distance": -torch.cdist(test, means),
     }
     for name, score in scores.items():
-        print(
-            f"{benchmark.title}, by {name}: {100 * (score.argmax(1) == truth).float().mean():.2f}%"
-        )
+        print(f"By {name}: {100 * (score.argmax(1) == truth).float().mean():.2f}%")
 
 
-def photos(folder: str, other: str | None = None) -> None:
-    root, classes = class_folders(folder)
-    model = fl.Classifier()
-    model.learn({name: [root / file for file in files[:5]] for name, files in classes.items()})
-    tried = [(name, root / file) for name, files in classes.items() for file in files[5:20]]
-    answers = model.predict([path for _, path in tried])
-    right = sum(answer.label == name for answer, (name, _) in zip(answers, tried, strict=True))
-    flagged = sum(answer.unfamiliar for answer in answers)
-    print(
-        f"{100 * right / len(tried):.1f}% of {len(tried)} photos; {flagged} flagged", model.check()
-    )
-    if other:
-        root, classes = class_folders(other)
-        strangers = model.predict([root / file for files in classes.values() for file in files[:2]])
-        print(
-            f"{sum(answer.unfamiliar for answer in strangers)} of {len(strangers)} others flagged"
-        )
+def fitted(features, shots, head) -> Fit:
+    classes = {
+        f"{c:04}": Shots(tuple(rows.tolist()), features[rows]) for c, rows in enumerate(shots)
+    }
+    return Fit(classes, head)
 
 
-def draws(folder: str) -> None:
-    root, classes = class_folders(folder)
-    encoder, generator = fl.encoder_of("dinov2-small"), np.random.default_rng(0)
-    features = []
-    for files in classes.values():
-        crops = [as_tensor(decode(root / file), encoder.transform) for file in sorted(files)]
-        features.append(embed(encoder, torch.stack(crops)))
+def one_draw(features, labels, seed: int) -> dict[str, np.ndarray]:
+    """For each measure, a value for every photo that it is about."""
+    generator, classes = np.random.default_rng(seed), labels.max() + 1
+    shots = [generator.permutation(np.flatnonzero(labels == c))[:SHOTS] for c in range(classes)]
+    learnt = np.concatenate(shots)
+    rest = np.setdiff1d(np.arange(len(labels)), learnt)
+    fit, truth = fitted(features, shots, fl.LDA()), labels[rest]
+    chance, answer = (x.numpy() for x in fit.probabilities(fit.scores(features[rest])).max(1))
+    right, flagged = answer == truth, fit.unfamiliar(features[rest]).numpy()
+    found = {"lda": right, "probability": chance, "known photos flagged": flagged}
+    found |= {"answers of 0.9 or more": chance >= 0.9, "right among those": right[chance >= 0.9]}
+    for rate in (0.02, 0.05):
+        sure = (chance >= fit.least_sure(rate)) & ~flagged
+        found |= {f"sure at {rate}": sure, f"wrong among those, at {rate}": ~right[sure]}
 
-    def accuracy(classes: list[torch.Tensor]) -> float:
-        means = torch.stack([members[:5].mean(0) for members in classes])
-        right = [
-            fused_cosine(members[5:], means).argmax(1) == c for c, members in enumerate(classes)
-        ]
-        return 100 * torch.cat(right).float().mean().item()
+    token = F.normalize(features[..., : features.shape[-1] // 2], dim=-1)
+    for name, head in (("class means", fl.NCM()), ("lda", fl.LDA())):
+        answers = fitted(token, shots, head).scores(token[rest]).argmax(1)
+        found[f"class token, {name}"] = answers.numpy() == truth
+    for c in PENALTIES:
+        model = LogisticRegression(C=c, max_iter=500).fit(token[learnt, 0], labels[learnt])
+        found[f"class token, logistic regression, C = {c}"] = model.predict(token[rest, 0]) == truth
 
-    drawn = [accuracy([f[generator.permutation(len(f))] for f in features]) for _ in range(200)]
-    print(f"First five by plain file name: {accuracy(features):.1f}%")
-    print(f"Drawn: mean {np.mean(drawn):.1f}%, standard deviation {np.std(drawn):.1f}")
+    known = generator.permutation(classes)[: classes * 3 // 4]  # the others play unknown classes
+    flagged = fitted(features, [shots[c] for c in known], fl.LDA()).unfamiliar(features[rest])
+    return found | {"photos of unknown classes flagged": flagged.numpy()[~np.isin(truth, known)]}
+
+
+def report(features, labels) -> None:
+    draws = [one_draw(features, labels, seed) for seed in range(DRAWS)]
+    pooled = {key: np.concatenate([draw[key] for draw in draws]) for key in draws[0]}
+    chance, right = pooled.pop("probability"), pooled["lda"]
+    print(f"{len(labels)} photos of {labels.max() + 1} classes; in percent, over {DRAWS} draws:")
+    for key, values in pooled.items():
+        print(f"{100 * values.mean():6.1f}  {key}")
+    gaps = np.bincount(np.minimum(15 * chance, 14).astype(int), chance - right)
+    print(f"{100 * np.abs(gaps).sum() / len(chance):6.1f}  expected calibration error, 15 bins")
+    print(f"{100 * np.std([draw['lda'].mean() for draw in draws]):6.1f}  deviation over draws")
+
+
+def encoded(images, rows):
+    return extract(fl.encoder_of(DEFAULT_ENCODER), images, rows, pick_device(), cached=True)
+
+
+def photos(folder: str) -> None:
+    layout = read_layout(Path(folder))
+    files = [file for own in layout.classes.values() for file in sorted(own)]
+    labels = np.repeat(range(len(layout.classes)), [len(own) for own in layout.classes.values()])
+    report(encoded(FileImages(layout.root, files), np.arange(len(files))), labels)
+
+
+def plantvillage(data: str, lists: str) -> None:
+    benchmark = fl.benchmark("plantvillage", data=data, lists=lists)
+    rows = np.append(benchmark.test, benchmark.shots)
+    report(encoded(benchmark.images, rows), benchmark.labels[rows])
 
 
 if __name__ == "__main__":
-    {"pixels": pixels, "photos": photos, "draws": draws}[sys.argv[1]](*sys.argv[2:])
+    {"pixels": pixels, "photos": photos, "plantvillage": plantvillage}[sys.argv[1]](*sys.argv[2:])

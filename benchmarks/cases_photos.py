@@ -67,18 +67,22 @@ def add_to_thousand() -> float:
     import torch
     from PIL import Image
 
-    from fscil_lab.classifier import model as module
+    from fscil_lab.features.extract import Embedder
 
-    module.embed = lambda encoder, pixels: torch.randn(len(pixels), 1, encoder.width)
+    Embedder.__call__ = lambda self, pixels, _: torch.randn(len(pixels), 1, self.encoder.width)
     model, numbers = fl.Classifier(), iter(range(10**6))
 
     def photos() -> list:
         return [Image.new("RGB", (8, 8), next(numbers)) for _ in range(5)]
 
     model.learn({f"class {index}": photos() for index in range(1000)})
-    return typical(
-        lambda: (model.learn(photos(), f"new {next(numbers)}"), model.save(scratch("m")))
-    )
+
+    def work() -> None:
+        model.learn(photos(), f"new {next(numbers)}")
+        model.save(scratch("m"))
+        model.predict(photos()[0])  # which fits and calibrates the head again
+
+    return typical(work)
 
 
 def command(learning: bool) -> float:
@@ -114,7 +118,9 @@ CASES = {
     "folder-20000": Case("the same for 20,000", partial(open_folder, 20000, False)),
     "folder-20000-again": Case("opening those again", partial(open_folder, 20000, True)),
     "learn-50": Case("DINOv2-small learns 50 photos", learn),
-    "learn-1001st-class": Case("adding and saving a class, beyond encoding", add_to_thousand),
+    "learn-1001st-class": Case(
+        "adding a class, saving and refitting, beyond encoding", add_to_thousand
+    ),
     "predict-200": against_timm("DINOv2-small predicts 200 photos", 200, (500, 375)),
     "predict-2000": Case("the same for 2,000", partial(predict, 2000, (500, 375))),
     "predict-12mp": against_timm("the same for 48 of 12 megapixels", 48, TWELVE_MEGAPIXELS),

@@ -95,6 +95,27 @@ def extraction(images: int, ours: bool) -> float:
     )
 
 
+def large_extraction(ours: bool, images: int = 96) -> float:
+    """Frozen ViT-B on CIFAR-sized images."""
+    import conventional
+    from PIL import Image
+
+    import fscil_lab as fl
+    from fscil_lab.devices import pick_device
+    from fscil_lab.encoders.backbones import ALIASES
+    from fscil_lab.features.extract import extract
+
+    benchmark = noise_benchmark("cifar100", 100, 5, 32)
+    rows = benchmark.base[:images]
+    if ours:
+        encoder = fl.encoder_of("vit-base")
+        return once(lambda: extract(encoder, benchmark.images, rows, pick_device(), cached=True))
+    paths = [scratch(f"{row}.png") for row in rows]
+    for row, path in zip(rows, paths, strict=True):
+        Image.fromarray(benchmark.images.pixels[row]).save(path)
+    return once(partial(conventional.timm_predictor(ALIASES["vit-base"], 10), paths))
+
+
 def command(*arguments: str) -> float:
     return once(
         python("-m", "fscil_lab", *(a.replace("OUT", str(scratch("out"))) for a in arguments))
@@ -134,6 +155,11 @@ CASES = {
         )
         for images in (1200, 12000)
     },
+    "extract-vit": Case(
+        "ViT-B features of 96 images, against a timm loop",
+        partial(large_extraction, True),
+        partial(large_extraction, False),
+    ),
     "start-import": Case(
         "python -c 'import fscil_lab'", lambda: typical(python("-c", "import fscil_lab"))
     ),

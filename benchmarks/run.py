@@ -13,12 +13,14 @@ import subprocess
 import sys
 import tempfile
 
+import cases_browser
 import cases_photos
 import cases_sessions
 import cases_training
 from measure import Case, PeakMemory
 
 CASES: dict[str, Case] = cases_training.CASES | cases_sessions.CASES | cases_photos.CASES
+CASES |= cases_browser.CASES
 
 
 def run_side(name: str, side: str) -> None:

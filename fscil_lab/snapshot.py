@@ -11,6 +11,7 @@ import functools
 import hashlib
 import importlib.util
 import io
+import marshal
 import pickle
 import sys
 import sysconfig
@@ -121,6 +122,8 @@ class _Copier(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, functools._lru_cache_wrapper) and is_users(thing.__module__):
             return functools.cache, (thing.__wrapped__,)
+        if isinstance(thing, CodeType):  # cloudpickle drops its file's name, which an error needs
+            return marshal.loads, (marshal.dumps(thing),)
         reduced = super().reducer_override(thing)
         if isinstance(thing, type) and reduced is not NotImplemented and len(reduced) > 2:
             make, arguments, (members, slots), *rest = reduced

@@ -10,7 +10,7 @@ from torch import Tensor
 # Chosen on other photos than those that docs/results.md reports.
 PRIOR_MISTAKES = 0.3  # so that a few shots, all right, do not make it certain
 ALL_SHOTS_GAIN = 1.1  # a held-out shot meets a mean of one shot fewer than a new photo does
-UNFAMILIAR_SHARE = 0.05
+UNFAMILIAR_SHARE = 0.07
 UNFITTED_SCALE = 1.0
 
 

@@ -25,7 +25,7 @@ def exported(tmp_path_factory):
 
 def test_every_item_is_written_and_says_what_it_is(exported):
     for name in NAMES:
-        for suffix in ("csv", "tex") if "table" in name else ("png", "pdf", "json"):
+        for suffix in ("csv", "tex") if "table" in name else ("png", "pdf", "json", "txt"):
             assert (exported / f"{name}.{suffix}").stat().st_size > 50
     evidence = {
         row["item"]: row["evidence"]
@@ -70,6 +70,31 @@ def test_latex_compiles(exported):
     assert compiles(exported, "\n".join(tables + figures))
 
 
+def test_exports_are_fit_for_a_publisher(exported, tmp_path):
+    if not shutil.which("pdffonts"):
+        pytest.skip("needs poppler's tools")
+
+    def poppler(tool, path, *rest):
+        return subprocess.check_output([tool, path, *rest], text=True)
+
+    for path in exported.glob("*_fig*.pdf"):
+        assert "Type 3" not in poppler("pdffonts", path)
+        assert "_" not in poppler("pdftotext", path, "-"), path
+    for path in exported.glob("*.tex"):
+        assert r"\_" not in path.read_text("utf-8"), path
+    for path in exported.glob("*table*.txt"):
+        notes = path.read_text("utf-8").splitlines()
+        assert len(set(notes)) == len(notes)
+
+    papers.export(tmp_path, names=["motic_fig7"], captions=False)
+    shown = [
+        poppler("pdftotext", folder / "motic_fig7.pdf", "-") for folder in (exported, tmp_path)
+    ]
+    assert ["test images" in text for text in shown] == [True, False]
+    assert ["diagonal" in text for text in shown] == [True, True]
+    assert "test images" in (tmp_path / "motic_fig7.txt").read_text("utf-8")
+
+
 def test_edited_output_is_not_overwritten(tmp_path):
     for _ in range(2):
         papers.export(tmp_path, names=["ssfe_table9"])
@@ -106,7 +131,10 @@ def test_reproduced_runs_reach_the_tables_and_figures(cifar_dir, tmp_path):
 
     evidence = papers.Evidence(tmp_path, cifar_dir)
     table = papers.make("motic_table3", evidence)
-    assert table["source"].str.startswith("ours").sum() == 2 + 4  # two new, and the recorded
+    assert (
+        table["source"].str.startswith("ours").sum()
+        == 2 + papers.make("motic_table3")["source"].str.startswith("ours").sum()
+    )
     assert any(
         "mean of 2 runs" in note and "not a published split (subset" in note for note in table.notes
     )

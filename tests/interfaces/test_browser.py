@@ -61,11 +61,9 @@ def test_first_lesson_and_how_it_reopens(page, lab, expect):
 
 
 def test_controls_work_while_a_lesson_trains(page, lab, expect):
-    name = edited(
-        lab[1], "06_sessions.ipynb", '["baseline", "cec",', '[fl.CEC(epochs=9999), "fact",'
-    )
+    name = edited(lab[1], "06_sessions.ipynb", '"cec", "closer"]', 'fl.CEC(epochs=9999), "closer"]')
     run_all(page, lab[0], name)
-    expect(page.get_by_text("1 of 3: CEC")).to_be_visible()
+    expect(page.get_by_text("2 of 3: CEC")).to_be_visible()
     choose(page, expect, "class", ["whale (new)", "tiger (new)", "bus"], panel=1)
     run_cell(page, "share = None", "share = 72.03")
     expect(page.get_by_text("That is in percent")).to_be_visible()

@@ -23,7 +23,9 @@ NAMES = ["<b>x</b>", "a_b & 50%", "$x$", "=1+1", "叶子"]
 
 @pytest.fixture
 def named(leaves):
-    return replace(leaves, classes=(*leaves.classes[:20], *NAMES, *leaves.classes[25:]))
+    return replace(
+        leaves, name="folder", classes=(*leaves.classes[:20], *NAMES, *leaves.classes[25:])
+    )
 
 
 def test_in_plots(named, monkeypatch):
@@ -38,7 +40,7 @@ def test_in_plots(named, monkeypatch):
     ):
         with warnings.catch_warnings(action="error"):  # a missing glyph warns
             figure.files()
-        assert set(NAMES) <= {text.get_text() for text in figure.findobj(Text)}
+        assert set(NAMES) <= {text.get_text().split(": ")[0] for text in figure.findobj(Text)}
 
 
 def test_in_html():

@@ -1,18 +1,18 @@
 import asyncio
 import io
 import threading
-from datetime import datetime
 
 import ipywidgets as w
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from helpers import picture, same_weights
+from helpers import same_weights
 from PIL import Image
 
 import fscil_lab as fl
 from fscil_lab import analysis, widgets
+from fscil_lab.datasets import cifar100
 from fscil_lab.training import loop
 from fscil_lab.training.callbacks import Stopped
 from fscil_lab.widgets.panel import Panel, slider
@@ -133,37 +133,55 @@ def test_training_error_reaches_the_panel_and_the_next_cell(leaves):
     assert "Unknown method" in panel.message.value
 
 
-def test_teach_panel(photos, tmp_path):
-    def upload(control, *images):
-        for index, image in enumerate(images):
-            image.save(tmp_path / f"{index}.png")
-        files = [
-            {"name": f"{i}.png", "content": memoryview((tmp_path / f"{i}.png").read_bytes())}
-            for i in range(len(images))
-        ]
-        control.value = tuple(
-            file | {"type": "", "size": 0, "last_modified": datetime.now()} for file in files
-        )
+def test_panel_names_each_run_and_its_bar_only_rises(leaves):
+    seen = []
 
-    model = fl.Classifier("leaves/motic")
-    panel = widgets.Teach(model, path=tmp_path / "m.fscil")
-    assert panel.buttons["Save"].disabled
-    panel.buttons["Learn"].click()
-    assert "Upload some photos" in panel.message.value
-    panel.folder.value = str(photos)
-    panel.buttons["Learn"].click()
-    panel.name.value = "<b>x</b>"
-    upload(panel.shots, picture(8, 0), picture(8, 1))
-    panel.buttons["Learn"].click()
-    assert (len(model.classes), model.classes["<b>x</b>"], panel.shots.value) == (7, 2, ())
+    def follow(change):
+        seen.append(change["new"])
 
-    upload(panel.trials, picture(8, 2), picture(0, 50))
-    first = np.frombuffer(panel.image.value, np.uint8)
-    assert (panel.answer.label, panel.truth.value) == ("<b>x</b>", "<b>x</b>")
-    panel.photo.index = 1
-    assert not np.array_equal(first, np.frombuffer(panel.image.value, np.uint8))
-    panel.truth.value = "<b>x</b>"
-    panel.buttons["Correct"].click()
-    assert "&lt;b&gt;x&lt;/b&gt;" in panel.message.value
-    panel.buttons["Save"].click()
-    assert fl.Classifier.load(tmp_path / "m.fscil").classes["<b>x</b>"] == 3
+    methods = [fl.MoTiC(lambda_moti=0.3), fl.SSFE(alpha=0.31), fl.MoTiC(lambda_moti=0.7)]
+    panel = widgets.train(leaves, methods, "smoke", show=fl.compare)
+    panel.bar.observe(follow, "value")
+    assert len(panel.wait()) == 3
+    assert (seen, seen[-1]) == (sorted(seen), 1)
+    assert panel.heading.value == "3 of 3: MoTiC, λ_MoTi = 0.7"
+    assert "MoTiC, λ<sub>MoTi</sub> = 0.3" in panel.results
+
+
+def test_fetch_button_shows_progress_and_then_pictures(tmp_path, monkeypatch, cifar_dir):
+    def fetch(root, report):
+        report(85_000_000, 170_000_000)
+        halfway.append((button.bar.value, button.message.value))
+        if len(halfway) == 1:
+            raise fl.FscilError("The line went dead.")
+        (root / cifar100.FOLDER).symlink_to(cifar_dir / cifar100.FOLDER)
+
+    monkeypatch.setenv("FSCIL_LAB_DATA", str(tmp_path))
+    monkeypatch.setattr(cifar100, "fetch", fetch)
+    panel, halfway = widgets.Stepper("cifar100/ce"), []
+    button = panel.children[-1].children[-1]
+    for shown in ("The line went dead.", "CIFAR-100 is here"):
+        assert not panel.gallery.value
+        button.button.click()
+        button.thread.join()
+        assert shown in button.message.value
+    assert (halfway[0][0], "85 of 170 MB" in halfway[0][1]) == (0.5, True)
+    assert panel.gallery.value.count("<img") == 35
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "verdict"),
+    [
+        (5385, 5385, "Right."),
+        (53.85 / 100 * 10000, np.int64(5385), "Right."),
+        (5380, 5385, "a count must be exact"),
+        (0.72, 0.72027, "Right."),
+        (72.03, 0.72027, "in percent"),
+        (0.75, 74.8, "percent is asked for"),
+        (0.8, -0.8, "sign"),
+        (3, 7.5, "too low"),
+        ("5", 5, "is a number"),
+    ],
+)
+def test_check_is_fair_and_gives_a_hint(answer, expected, verdict):
+    assert verdict in fl.check(answer, expected)

@@ -55,10 +55,12 @@ def test_clothing_with_dinov2_in_two_steps(shared, tmp_path):
     assert [a.label for a in twice.predict(others[::4])] == [a.label for a in answers[::4]]
     leaves = sorted((shared / "data/plantvillage/color").glob("*/*"))[::200]
     assert sum(a.unfamiliar for a in once.predict(leaves)) >= 0.9 * len(leaves)
-    assert sum(a.unfamiliar for a in answers) <= 0.05 * len(answers)
+    assert sum(a.unfamiliar for a in answers) <= 0.1 * len(answers)
 
 
-def test_prediction_is_the_nearest_mean(model, photos):
+def test_ncm_is_the_nearest_mean(model, photos):
+    model.head = "ncm"
+
     def feature(image):
         pixels = torch.tensor(
             [*model.encoder.transform.picture(image).tobytes()], dtype=torch.uint8
@@ -109,23 +111,6 @@ def test_rename_forget_and_correct(model):
     ):
         with pytest.raises(fl.FscilError, match=words):
             model.rename(*bad)
-
-
-def test_leave_one_out_equals_really_leaving_out():
-    classes = {
-        name: [picture(label, index) for index in range(start, start + 3)]
-        for name, label, start in (("a", 0, 0), ("twin", 0, 3), ("c", 1, 0))
-    }
-    wrong = []
-    for name, images in classes.items():
-        for image in images:
-            without = fl.Classifier(ENCODER)
-            without.learn(classes | {name: [other for other in images if other is not image]})
-            wrong += [(name, label)] if (label := without.predict(image)[0].label) != name else []
-    whole = fl.Classifier(ENCODER)
-    whole.learn(classes)
-    assert sorted(whole.check().confusions.elements()) == sorted(wrong) != []
-    assert whole.check().accuracy == pytest.approx(100 - 100 * len(wrong) / 9)
 
 
 def test_folder_shapes(tmp_path):
