@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from fscil_lab.classifier import held_out
 from fscil_lab.classifier.model import DEFAULT_ENCODER, Classifier
 from fscil_lab.classifier.photos import gather_classes
@@ -65,7 +63,7 @@ def choose(
     if few or len(photos.classes) < 2:
         too_few = f" These have fewer: {listing(few, 10)}." * bool(few)
         raise FscilError(f"Choosing needs two classes of {FEWEST_PHOTOS} photos or more.{too_few}")
-    rows, notes, best = [], [], (-1.0, None, None)
+    rows, notes, winner = list[tuple[float, dict]](), [], None
     for source in [encoders] if isinstance(encoders, str) else encoders:
         try:
             model = Classifier(encoder_of(source), device)
@@ -80,12 +78,11 @@ def choose(
             right = 100.0 * (answers == fit.whole.labels[fit.spare]).numpy()
             row = {"encoder": source if isinstance(source, str) else model.encoder.history.name}
             row |= {"head": head.label, "accuracy": plus_minus(right)}
-            rows.append((np.mean(right), row | {"seconds a photo": seconds / len(fit.digests)}))
-            best = max(best, (np.mean(right), model, head), key=lambda entry: entry[0])  # type: ignore[arg-type]
-    if not rows:
+            if all(right.mean() > accuracy for accuracy, _ in rows):
+                winner, model.head = model, head
+            rows.append((right.mean(), row | {"seconds a photo": seconds / len(fit.digests)}))
+    if winner is None:
         raise FscilError(" ".join(notes) or "Give one or more encoders and heads.")
-    winner: Classifier = best[1]  # type: ignore[assignment]
-    winner.head = best[2]  # type: ignore[assignment]
     table = Table([row for _, row in sorted(rows, key=lambda row: -row[0])]).captioned(
         f"Measured here: accuracy (%) on {len(right)} photos, each held out in one of up to "
         f"{held_out.FOLDS} folds; ± is the 95% interval over photos. The winner's score is a "

@@ -1,16 +1,15 @@
 """A frozen encoder and a head, on the user's own photos."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from weakref import WeakMethod
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from fscil_lab import storage
 from fscil_lab.classifier import file
@@ -26,13 +25,13 @@ from fscil_lab.classifier.photos import (
     gather_classes,
     thumbnail,
 )
-from fscil_lab.classifier.scoring import Mistake, Score
+from fscil_lab.classifier.scoring import Score, score
 from fscil_lab.datasets.benchmark import BROKEN
-from fscil_lab.datasets.layout import case_clash, class_key, describe_left_out
+from fscil_lab.datasets.layout import case_clash, class_key
 from fscil_lab.devices import pick_device
 from fscil_lab.encoders.backbones import Backbone
 from fscil_lab.errors import FscilError, check_choice
-from fscil_lab.features.extract import Embedder, frozen_copy, mirror_mean
+from fscil_lab.features.extract import Embedder, encoding_bar, frozen_copy, mirror_mean
 from fscil_lab.heads import OWN, Head, HeadLike, as_head, head_named, stored_head
 from fscil_lab.images.depth import UnreadableImage
 from fscil_lab.images.files import identify, in_parallel, unreadable
@@ -244,7 +243,7 @@ class Classifier:
             return index, identify(image) if identified else 0, as_tensor(image, transform)
 
         prepared = filter(None, in_parallel(prepare, range(len(photos))))
-        with tqdm(desc="Encoding", total=len(photos), unit="photo", delay=5, leave=False) as bar:
+        with encoding_bar(len(photos)) as bar:
             while batch := list(islice(prepared, self._embed.batch)):
                 positions, digests, crops = zip(*batch, strict=True)
                 pixels = torch.stack(crops)
@@ -301,10 +300,10 @@ class Classifier:
             chances = fit.probabilities(scores).amax(1).tolist()
             for row, index in enumerate(positions):
                 pairs = zip(labels[row].tolist(), best[row].tolist(), strict=True)
-                ranked = [(fit.names[label], round(score, 5)) for label, score in pairs]
+                ranked = [(fit.names[label], round(value, 5)) for label, value in pairs]
                 sure = not least or (chances[row] >= least and not flags[row])
-                rest = flags[row], ranked, round(chances[row], 5), sure
-                answers.append(Prediction(given[index].name, *ranked[0], *rest))
+                name, chance = given[index].name, round(chances[row], 5)
+                answers.append(Prediction(name, *ranked[0], flags[row], ranked, chance, sure))
         return answers
 
     def score(self, photos: Photos | Mapping[str, Photos], *, classes: str | None = None) -> Score:
@@ -313,36 +312,7 @@ class Classifier:
         A photo that it has learnt is scored as if it had not. Of `train/` and `test/`, it takes
         `test/`.
         """
-        given, fit = gather_classes(photos, None, classes, testing=True), self.fit
-        known = {class_key(name): name for name in fit.names}
-        truths = {name: known.get(class_key(readable_name(str(name)))) for name in given.classes}
-        labelled = [
-            (truths[n], photo) for n, own in given.classes.items() for photo in own if truths[n]
-        ]
-        row_of = {digest: row for row, digest in enumerate(fit.digests.tolist())}
-        spare = {row: place for place, row in enumerate(fit.spare.tolist())}
-        held_out = cache(lambda: fit.held_out(fit.spare))
-        counts, mistakes, learnt = Counter[str](), [], 0
-        problems: list[str] = []
-        only: list[str] = []
-        for *batch, features in self._encode([photo for _, photo in labelled], problems, True):
-            for index, digest, pixels, scores in zip(*batch, fit.scores(features), strict=True):
-                truth, photo = labelled[index]
-                if digest in row_of and row_of[digest] not in spare:
-                    only.append(photo.name)
-                    continue
-                if digest in row_of:
-                    scores, learnt = held_out()[spare[row_of[digest]]], learnt + 1
-                counts[truth] += 1
-                chance, label = fit.probabilities(scores[None])[0].max(0)
-                if fit.names[label] != truth:
-                    answer = fit.names[label], round(float(chance), 5), thumbnail(pixels)
-                    mistakes.append(Mistake(photo.name, truth, *answer))
-        left_out = given.left_out | {BROKEN: sorted(problems), "as their class's only shot": only}
-        left_out["as classes that it has not learnt"] = [n for n in truths if not truths[n]]
-        if not counts:
-            raise FscilError(" ".join(["No photo can be scored.", *describe_left_out(left_out)]))
-        return Score(counts, sorted(mistakes, key=lambda m: -m.probability), learnt, left_out)
+        return score(self.fit, gather_classes(photos, None, classes, testing=True), self._encode)
 
     def export(self, path: PathLike, overwrite: bool = False) -> None:
         """Write one ONNX file: uint8 RGB (H, W, 3) in, and `probabilities` of its `classes` out."""

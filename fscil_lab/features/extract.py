@@ -1,6 +1,7 @@
 """Running a frozen encoder over images, once."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -89,10 +90,16 @@ class Embedder:
     def rows(self, images: Images, rows: np.ndarray, flipped: bool) -> Iterator[Tensor]:
         """Features batch by batch. The next batch is decoded while this one is encoded."""
         with ThreadPoolExecutor(1) as reader:
-            read = partial(reader.submit, images.read, transform=self.encoder.transform)
-            pending = (read(rows[at : at + self.batch]) for at in range(0, len(rows), self.batch))
+            batches = (rows[at : at + self.batch] for at in range(0, len(rows), self.batch))
+            pending = (reader.submit(images.read, b, self.encoder.transform) for b in batches)
             for batch, _ in pairwise(chain(pending, [None])):
                 yield self(batch.result(), flipped)  # type: ignore[union-attr]
+
+
+def encoding_bar(images: int) -> tqdm:
+    """It shows only if the work takes a while, and spares a job's log file."""
+    interval = 0.2 if sys.stderr.isatty() else 5
+    return tqdm(None, "Encoding", images, leave=False, mininterval=interval, unit="image", delay=5)
 
 
 def extract(
@@ -111,7 +118,7 @@ def extract(
     key = _cache_key(encoder, device, flipped) if cached else None
     features = torch.empty(len(rows), encoder.copies, encoder.width)
     length = max(64, PIECE_PIXELS // encoder.transform.size**2)
-    with tqdm(desc="Encoding", total=len(rows), unit="image", delay=5, leave=False) as bar:
+    with encoding_bar(len(rows)) as bar:
         for start in range(0, len(rows), length):
             piece, into = rows[start : start + length], features[start : start + length]
             name = key and storage.digest(key, images.fingerprint(piece))

@@ -54,21 +54,21 @@ class LDA(Head):
 
     independent = keeps_means = True
 
-    shrinkage: Positive = 3.0
-    """Added to every eigenvalue of the covariance, as a multiple of their mean."""
+    shrinkage: Positive = 1.0
+    """Added to every eigenvalue of the covariance, as a multiple of their mean. With few images
+    for the feature's width, up to three times as much is added."""
 
     def prepare(self, base: BaseClasses) -> Whitened:
         means, covariance = base.joined_means, base.covariance
-        identity = torch.eye(len(covariance))
+        width, spare = len(covariance), int((base.counts - 1).sum())
+        share = self.shrinkage * (1 + 2 * width / (width + spare))
         # With one image a class there is no covariance, and any multiple of I gives the same.
-        floor = self.shrinkage * float(covariance.diagonal().mean()) or 1.0
-        root = torch.linalg.cholesky(covariance + max(floor, 1e-9) * identity)
+        floor, identity = max(share * float(covariance.diagonal().mean()), 1e-9), torch.eye(width)
+        root = torch.linalg.cholesky(covariance + floor * identity)
         axes = torch.linalg.solve_triangular(root, identity, upper=False).T
         centre = means.mean(0) * (len(means) > 1)
-        noise = float(
-            len(axes) - max(floor, 1e-9) * axes.square().sum()
-        )  # the trace of Σ, whitened
-        return Whitened(centre, axes, (means - centre) @ axes, base.counts, max(noise, 0))
+        noise = max(0, width - floor * float(axes.square().sum()))  # the trace of Σ, whitened
+        return Whitened(centre, axes, (means - centre) @ axes, base.counts, noise)
 
     def scores(self, base: Whitened, shots: Tensor, queries: Tensor) -> Tensor:
         means = torch.cat([base.means, base.of(shots).mean(1)])

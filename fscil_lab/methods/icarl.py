@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -89,8 +90,7 @@ class ICaRL(Incremental, Method):
     def start_sessions(self, session: LaterSession) -> None:
         base = session.benchmark.base
         labels = session.benchmark.labels[base]
-        session.network.exemplars = []
-        self._add_exemplars(session, [base[labels == label] for label in np.unique(labels)])
+        self._add_exemplars(session, [], [base[labels == label] for label in np.unique(labels)])
 
     def train_session(self, session: LaterSession) -> None:
         network, epochs = session.network, self.session_epochs
@@ -99,19 +99,21 @@ class ICaRL(Incremental, Method):
         steps = steps_at(epochs * 7 // 10, epochs * 9 // 10, decay=0.2)
         rows = np.concatenate([*network.exemplars, *session.shots])
         session.fit(tuning(self, "sgd", self.session_lr, epochs, **steps), rows)
-        self._add_exemplars(session, list(session.shots))
+        self._add_exemplars(session, network.exemplars, list(session.shots))
 
-    def _add_exemplars(self, session: LaterSession, classes: list[np.ndarray]) -> None:
+    def _add_exemplars(
+        self, session: LaterSession, old: list[np.ndarray], classes: list[np.ndarray]
+    ) -> None:
         """Herd the new classes' images, and drop the old classes' last picks to make room."""
 
         def unit_features(groups: list[np.ndarray]) -> tuple[Tensor, ...]:
             unit = F.normalize(session.encode(np.concatenate(groups)), dim=1)
             return unit.split(list(map(len, groups)))
 
-        network = session.network
-        each = max(1, self.exemplars // (len(network.exemplars) + len(classes)))
+        network: Any = session.network
+        each = max(1, self.exemplars // (len(old) + len(classes)))
         new = zip(classes, unit_features(classes), strict=True)
-        kept = [rows[:each] for rows in network.exemplars]
+        kept = [rows[:each] for rows in old]
         network.exemplars = kept + [rows[herd(unit, each)] for rows, unit in new]
         network.means = torch.stack([unit.mean(0) for unit in unit_features(network.exemplars)])
 

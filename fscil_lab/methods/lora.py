@@ -1,5 +1,7 @@
 """LoRA (Hu et al., arXiv 2106.09685) on a pretrained transformer, for the base session."""
 
+from typing import Any, ClassVar
+
 from fscil_lab.config import Share, Size
 from fscil_lab.encoders import Encoder
 from fscil_lab.encoders.low_rank import add_updates, last_linear_layers
@@ -57,8 +59,8 @@ class LoRAMoTiC(LoRA, MoTiC):
 
     name = "lora-motic"
     title = "LoRA with MoTiC's losses"
-    published_on = ()
-    presets = (
+    published_on: ClassVar[Any] = ()
+    presets: ClassVar[Any] = (
         Preset(ALL, form="paper", virtual=False, lambda_moti=1.0),
         Preset(ALL, temperature=0.07, queue_size=1024, key_momentum=0.99),
     )
@@ -73,5 +75,5 @@ class LoRASSFE(LoRA, SSFE):
 
     name = "lora-ssfe"
     title = "LoRA with SSFE-Net's losses"
-    published_on = ()
-    presets = (Preset(ALL, distillation="kl"),)
+    published_on: ClassVar[Any] = ()
+    presets: ClassVar[Any] = (Preset(ALL, distillation="kl"),)

@@ -172,7 +172,7 @@ class Sheet(Figure):
         if not caption and self._caption is not None:  # cut off, so that nothing else moves
             self.picture()
             bottom = self._caption.get_window_extent().y1 / self.dpi + 0.02
-            crop = Bbox([[0, bottom], self.get_size_inches()])
+            crop = Bbox.from_extents(0, bottom, *self.get_size_inches())
             self.set_layout_engine("none")
         if self._caption is not None:
             self._caption.set_visible(caption)

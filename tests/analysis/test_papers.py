@@ -133,7 +133,7 @@ def test_reproduced_runs_reach_the_tables_and_figures(cifar_dir, tmp_path):
     table = papers.make("motic_table3", evidence)
     assert (
         table["source"].str.startswith("ours").sum()
-        == 2 + papers.make("motic_table3")["source"].str.startswith("ours").sum()
+        == 3 + papers.make("motic_table3")["source"].str.startswith("ours").sum()
     )
     assert any(
         "mean of 2 runs" in note and "not a published split (subset" in note for note in table.notes

@@ -40,7 +40,7 @@ def test_the_order_of_learning_changes_nothing(model, photos):
         assert one.probability == pytest.approx(two.probability, abs=1e-3)
 
 
-@pytest.mark.parametrize("head", ["bayes", "ranpac"])
+@pytest.mark.parametrize("head", ["bayes", "lda"])
 def test_a_run_answers_as_its_result_did(tmp_path, head):
     generator = np.random.default_rng(0)
     for label in range(6):  # noisy enough for mistakes

@@ -10,8 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fscil_lab as fl
 from fscil_lab.evaluation import metrics
-from fscil_lab.features import extract
-from fscil_lab.training.trainer import Trainer
+from fscil_lab.features import extract, recordings
 
 
 @given(st.integers(1, 3), st.integers(2, 4), st.integers(1, 4), st.integers(0, 99))
@@ -70,11 +69,13 @@ def test_new_and_order_on_the_command_line(photos):
     assert "Did you mean" in cli("split", photos, "--new", "clas 2").stderr
 
 
-def test_sweep_trains_once_for_each_order_alone(leaves, tmp_path, monkeypatch):
-    trained, fit = [], Trainer.fit
-    monkeypatch.setattr(Trainer, "fit", lambda *given: trained.append(1) or fit(*given))
+def test_sweep_trains_once_for_each_order_alone(leaves, tmp_path):
+    trained, counter = [], fl.Callback()
+    counter.close = lambda: trained.append(1)
     grid = {"order": [1, 2], "shots": [1, 5], "head": ["ncm", "lda"]}
-    made = fl.sweep(leaves, "baseline", grid, "smoke", out=tmp_path, validate=False, progress=False)
+    made = fl.sweep(
+        leaves, "baseline", grid, "smoke", out=tmp_path, validate=False, progress=counter
+    )
     assert (len(trained), len(made.runs)) == (2, 8)
     alone = fl.train(leaves.reordered(2), fl.Baseline(head="lda"), "smoke", out=tmp_path / "alone")
     assert made.runs[-1].result == alone.result
@@ -151,3 +152,10 @@ def test_tensorboard_gets_every_step_of_both_stages(leaves, tmp_path):
     assert logged["first stage"].Tags()["scalars"] == ["ssl", "spread"]
     values = [event.value for event in logged["session 0"].Scalars("ce")]
     assert values == pytest.approx(run.curves["ce"].tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("name", [n for n in recordings.names() if n.startswith("cifar100/")])
+def test_lda_balances_itself_on_every_shipped_encoder(name):
+    plain, whitened = (fl.evaluate(name, head=head).summary() for head in ("ncm", "lda"))
+    assert whitened["last"] >= plain["last"]
+    assert whitened["harmonic"] >= plain["harmonic"]

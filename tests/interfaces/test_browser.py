@@ -29,7 +29,7 @@ def press(page, expect, slider, key):
 
 
 def choose(page, expect, label, options, panel=0):
-    image = page.locator("img.widget-image").nth(panel)
+    image = page.locator("img.widget-image:visible").nth(panel)
     for option in options:
         before = image.get_attribute("src")
         page.get_by_label(label, exact=True).select_option(label=option)
@@ -70,7 +70,7 @@ def test_controls_work_while_a_lesson_trains(page, lab, expect):
 
     page.get_by_role("button", name="Stop", exact=True).click()
     expect(page.get_by_text("Press Resume to go on")).to_be_visible()
-    expect(page.locator("img.widget-image").last).to_be_visible()  # the curves so far
+    expect(page.locator("img.widget-image:visible")).to_have_count(3)  # the curves so far
     expect(page.locator(TRACEBACK)).to_have_count(0)
 
 
