@@ -15,6 +15,8 @@ from fscil_lab.config import Positive
 from fscil_lab.features.base_classes import BaseClasses, joined
 from fscil_lab.heads.head import Head
 
+MADE_UP = 0.8  # of that loss; on validation, making up for all of it cost the base classes more
+
 
 @dataclass
 class Whitened:
@@ -40,7 +42,7 @@ class Whitened:
         lengths = self.means.square().sum(1)
         signal = (lengths - self.noise / self.counts).mean().clamp(min=lengths.mean() / 4 + 1e-9)
         most = self.counts.max()
-        return ((signal + self.noise / counts) / (signal + self.noise / most)).sqrt()
+        return ((signal + self.noise / counts) / (signal + self.noise / most)) ** (MADE_UP / 2)
 
 
 class LDA(Head):
@@ -54,14 +56,14 @@ class LDA(Head):
 
     independent = keeps_means = True
 
-    shrinkage: Positive = 1.0
+    shrinkage: Positive = 0.3
     """Added to every eigenvalue of the covariance, as a multiple of their mean. With few images
-    for the feature's width, up to three times as much is added."""
+    for the feature's width, up to ten times as much is added."""
 
     def prepare(self, base: BaseClasses) -> Whitened:
         means, covariance = base.joined_means, base.covariance
         width, spare = len(covariance), int((base.counts - 1).sum())
-        share = self.shrinkage * (1 + 2 * width / (width + spare))
+        share = self.shrinkage * (1 + 9 * width / (width + spare))
         # With one image a class there is no covariance, and any multiple of I gives the same.
         floor, identity = max(share * float(covariance.diagonal().mean()), 1e-9), torch.eye(width)
         root = torch.linalg.cholesky(covariance + floor * identity)
