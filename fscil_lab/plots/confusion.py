@@ -25,12 +25,8 @@ class ConfusionView(View):
             xlabel="% of its test images, last session",
         )
         self.title = ax.set_title(" ", loc="left")
-        self.moving = [
-            *self.bars,
-            *self.names,
-            self.title,
-            self.figure.caption(result.caption, " "),
-        ]
+        self.moving = [*self.bars, *self.names, self.title]
+        self.caption = self.figure.caption(result.caption, " ")
 
     @styled
     def show(self, result: Result, label: int) -> Sheet:

@@ -157,9 +157,9 @@ class SessionView(View):
         figure.colorbar(self.shades, ax=right, label="% of the true class", shrink=0.85)
 
         self.titles = [left.set_title(" ", loc="left"), middle.set_title(" ")]
-        caption = figure.caption(result.caption, " ")
+        self.caption = figure.caption(result.caption, " ")
         self.moving = [*self.bars, *self.names, *self.lines.values(), self.matrix, *edges]
-        self.moving += [*self.titles, caption]
+        self.moving += self.titles
 
     @styled
     def show(self, result: Result, session: int) -> Sheet:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.text import Text
 from PIL import Image
 
 from fscil_lab.plots.style import Sheet, styled
@@ -15,6 +16,8 @@ class View:
 
     figure: Sheet
     moving: list[Artist]
+    caption: Text | None = None
+    """One that changes. Lettering takes most of a redraw, so `png` leaves it to the browser."""
     _background: Any = None
 
     @styled
@@ -27,6 +30,9 @@ class View:
             for artist in shown:
                 artist.set_visible(False)
             canvas.draw()
+            self._height = int(self.figure.bbox.height)
+            if self.caption:
+                self._height -= int(self.caption.get_window_extent().y1) + 1
             self._background = canvas.copy_from_bbox(self.figure.bbox)
             for artist in shown:
                 artist.set_visible(True)
@@ -34,6 +40,6 @@ class View:
         for artist in self.moving:
             self.figure.draw_artist(artist)
         buffer = io.BytesIO()
-        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())[: self._height]).convert("RGB")
         picture.save(buffer, "png", compress_level=1)
         return buffer.getvalue()

@@ -23,7 +23,7 @@ from fscil_lab.plots.view import View
 from fscil_lab.runs.evaluate import Results, entries_of
 from fscil_lab.runs.models import Source, Sources, features_of, named_features
 from fscil_lab.widgets.gallery import hover_layer, images_of, small_pixels
-from fscil_lab.widgets.panel import Panel, dropdown, slider
+from fscil_lab.widgets.panel import CaptionedPanel, Panel, dropdown, slider
 
 
 def showing(view: View, show: Callable[..., object]) -> Callable[..., bytes]:
@@ -73,7 +73,8 @@ def confusions(results: Results) -> Panel:
     if any(result.classes != first.classes for result in named.values()):
         raise FscilError("The results must have the same classes.")
     view = ConfusionView(first)
-    return Panel(
+    return CaptionedPanel(
+        view,
         showing(view, lambda model, label: view.show(named[model], label)),
         model=dropdown("model", list(named)),
         label=dropdown(

@@ -10,6 +10,7 @@ import ipywidgets as w
 
 from fscil_lab.errors import FscilError
 from fscil_lab.jupyter import MARK, WIDGET
+from fscil_lab.plots.view import View
 from fscil_lab.tables import plain_html
 
 RED = "var(--jp-error-color1, #c62828)"
@@ -59,11 +60,14 @@ class Picture(w.VBox):
         kind = "" if isinstance(error, FscilError) else f"{type(error).__name__}: "
         self.say(f"{kind}{error}", RED)
 
+    def saved_picture(self) -> bytes:
+        return self.image.value
+
     def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
         bundle = {"text/plain": self.still, WIDGET: view}
         if self.image.value:
-            bundle["image/png"] = base64.b64encode(self.image.value).decode()
+            bundle["image/png"] = base64.b64encode(self.saved_picture()).decode()
         return bundle, {MARK: True}
 
 
@@ -89,3 +93,19 @@ class Panel(Picture):
         except Exception as error:
             self.show_error(error)
             raise
+
+
+class CaptionedPanel(Panel):
+    """For a view whose caption changes. It stands under the picture, and in a saved one."""
+
+    def __init__(self, view: View, *arguments: Any, **controls: w.Widget) -> None:
+        self.view, self.caption = view, w.HTML()
+        super().__init__(*arguments, **controls)
+        self.children += (self.caption,)
+
+    def refresh(self, change: object = None) -> None:
+        super().refresh()
+        self.caption.value = f"<small>{self.as_text(self.view.figure.about['caption'])}</small>"
+
+    def saved_picture(self) -> bytes:
+        return self.view.figure.picture()

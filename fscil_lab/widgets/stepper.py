@@ -18,13 +18,13 @@ from fscil_lab.runs.evaluate import learner_for
 from fscil_lab.runs.models import Sources, named_features, shared_benchmark
 from fscil_lab.widgets.fetch import Fetch
 from fscil_lab.widgets.gallery import images_of, thumbnails
-from fscil_lab.widgets.panel import Panel, dropdown, row, slider
+from fscil_lab.widgets.panel import CaptionedPanel, dropdown, row, slider
 
 MOST_SHOTS, DRAWS = 20, 50
 SHOWN = 5  # classes, and images of each
 
 
-class Stepper(Panel):
+class Stepper(CaptionedPanel):
     """A panel that steps through the sessions, and changes the model, the head or the shots.
 
     Where the images are at hand it also shows each session's shots, and some of its mistakes.
@@ -52,7 +52,9 @@ class Stepper(Panel):
                 self.learners[name, index] = learner_for(source, features, head), features
         splits = [features.benchmark for _, features in opened.values()]
         self.result_of = lru_cache(maxsize=64)(self._evaluate)
-        self.view = SessionView(self.result_of(next(iter(opened)), 0, protocol.shots, 0)[0])
+        self.view: SessionView = SessionView(
+            self.result_of(next(iter(opened)), 0, protocol.shots, 0)[0]
+        )
 
         most = max(protocol.shots, min(MOST_SHOTS, *(split.most_shots for split in splits)))
         labels = ["default" if head is None else as_head(head).label for head in heads]
@@ -72,7 +74,7 @@ class Stepper(Panel):
         ]
         self.gallery, self._split = w.HTML(), splits[0]
         self._thumbnail = (images := images_of(splits[0])) and thumbnails(images)
-        super().__init__(self._draw, layout, **controls)
+        super().__init__(self.view, self._draw, layout, **controls)
         self.children += (self.gallery if images else w.VBox([self.gallery, Fetch(self._fetched)]),)
 
     def _fetched(self) -> None:

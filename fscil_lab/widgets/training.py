@@ -23,7 +23,7 @@ from fscil_lab.training.log import Log
 from fscil_lab.widgets import kernel
 from fscil_lab.widgets.panel import RED, Picture, row
 
-DRAWING_SHARE = 0.02  # of the training time that redrawing the curves may take
+DRAWING_SHARE = 0.015  # of the training time that redrawing the curves may take
 FIRST_STAGE_SHARE = 0.25  # of a run's part of the bar
 Show = Callable[[Any], Any]
 
@@ -38,7 +38,8 @@ class Paused(Stopped):
 class _PanelCallback(Callback):
     def __init__(self, panel: "TrainingPanel") -> None:
         super().__init__()
-        self.panel, self.draw_at, self.log = panel, 0.0, None
+        self.panel, self.draw_at, self.say_at = panel, 0.0, 0.0
+        self.log: Log | None = None
         self.finished, self.count, self.lead = 0, 1, 0.0
 
     def announce(self, text: str) -> None:
@@ -53,7 +54,10 @@ class _PanelCallback(Callback):
         self.panel.bar.value = max(self.panel.bar.value, (self.finished + share) / self.count)
 
     def update(self, log: Log) -> None:
-        done, self.log = log.done / log.steps, log  # type: ignore[assignment]
+        done, self.log = log.done / log.steps, log
+        if done < 1 and time.perf_counter() < self.say_at:
+            return
+        self.say_at = time.perf_counter() + 1  # the browser repaints on the cores that train
         if log.session < 0:
             self.lead = FIRST_STAGE_SHARE
         self._advance(self.lead * done if log.session < 0 else self.lead + (1 - self.lead) * done)

@@ -71,6 +71,7 @@ def test_quick_redraw_shows_what_a_full_one_does():
         Image.open(io.BytesIO(png)) for png in (panel.image.value, panel.view.figure.picture())
     ]
     quick, full = (np.asarray(picture.convert("L"), int) for picture in pictures)
+    full = full[: len(quick)]  # less its caption
     assert (np.abs(quick - full) > 40).mean() < 0.002  # only the order of overlapping lines differs
     assert np.array_equal(quick[:18], full[:18])  # the titles
 
@@ -81,7 +82,7 @@ def test_stepper_shows_what_evaluate_gives():
     assert panel.result.sessions == expected.sessions
     panel.controls["draw"].value = 3
     assert panel.result.sessions == expected.draws[3]
-    assert "not a published split" in panel.view.figure.about["caption"]
+    assert "not a published split" in panel.caption.value
 
 
 def test_after_five_runs_of_a_cell_one_move_draws_once():
