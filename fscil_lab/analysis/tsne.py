@@ -59,14 +59,14 @@ def embed(points: Tensor, seed: int) -> np.ndarray:
 
 
 def overlap_and_spread(unit: Tensor, labels: np.ndarray) -> tuple[float, float]:
-    own = torch.from_numpy(labels == 0)
+    """Of class 0, from unit features (N, d) and their labels (N,)."""
+    own, classes = torch.from_numpy(labels == 0), range(labels.max() + 1)
     cosines = (unit @ unit.T).fill_diagonal_(-2)[own]
     nearest = cosines.topk(max(1, min(NEIGHBOURS, len(cosines) - 1))).indices
-    centres = torch.stack([unit[labels == label].mean(0) for label in range(labels.max() + 1)])
-    spread = (unit[own] - centres[0]).norm(dim=1).mean() / (centres[1:] - centres[0]).norm(
-        dim=1
-    ).mean()
-    return 100 * float((~own[nearest]).float().mean()), float(spread)
+    centres = torch.stack([unit[labels == label].mean(0) for label in classes])
+    radius = (unit[own] - centres[0]).norm(dim=1).mean()
+    distance = (centres[1:] - centres[0]).norm(dim=1).mean()
+    return 100 * float((~own[nearest]).float().mean()), float(radius / distance)
 
 
 def neighbourhood(features: Features, classes: list[str], seed: int) -> Neighbourhood:

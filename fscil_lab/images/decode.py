@@ -166,6 +166,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
         image = image.convert("RGB")
     if profile and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
-    picture = image if image.mode == "RGB" else image.convert("RGB")
+    # Other formats' readers go on using their `info`, so those are copied.
+    picture = image if (image.mode, image.format) == ("RGB", "JPEG") else image.convert("RGB")
     picture.info = {}  # or its orientation and profile would be applied again
     return picture

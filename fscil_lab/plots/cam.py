@@ -148,6 +148,6 @@ def explained_photo(
     maps = explainer.maps(crop.expand(len(labels), -1, -1, -1), labels)
     titles = ["the crop that is used\n" + "unlike every class" * answer.unfamiliar]
     for rank, (name, score) in enumerate(answer.top, 1):
-        sure = f", probability {answer.probability:.0%}" * (rank == 1)
+        sure = f", probability {min(answer.probability, 0.99):.0%}" * (rank == 1)
         titles.append(f"{rank}. {style.shorten(name)}\nscore {score:.2f}{sure}")
     return [enlarged(crop[None]), overlay(crop[None], maps)], titles

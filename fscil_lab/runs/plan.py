@@ -53,8 +53,8 @@ class Plan:
             method = method.planned_for(benchmark.protocol)
         frozen = Frozen.of(method)
         benchmark = benchmark.subset(method.train_images, method.test_images)
-        training = Frozen.of(for_training(method)).training_identity(benchmark, seed, precision)
         data, built_in = data_identity(benchmark), METHODS.get(method.name) is type(method)
+        training = Frozen.of(for_training(method)).training_identity(benchmark, seed, precision)
         record = PlanRecord(
             identity=storage.digest(data, frozen.training_identity(benchmark, seed, precision)),
             code=frozen.package if built_in else Snapshot.of(type(method)).identity,

@@ -57,10 +57,10 @@ class Teach(Picture):
 
         self.name = text("class", placeholder="its name")
         self.shots = upload("Add its photos", lambda new: self._act(partial(self._hold, new)))
-        self.folder = text("or folder", placeholder="of one class, or of class folders")
+        self.folder = text("or folder", placeholder="one class, or many")
         self.chosen, self.new_name = dropdown("edit", []), text("", placeholder="its new name")
         self.shot = dropdown("its photo", [])
-        self.trials = upload("Upload photos to try", lambda new: self._act(partial(self._try, new)))
+        self.trials = upload("Add photos to try", lambda new: self._act(partial(self._try, new)))
         self.try_folder, self.path = (
             text("or folder", placeholder="to try or to score"),
             text("file", path),

@@ -20,7 +20,7 @@ SHOWN_CLASSES = 60
 
 
 def text(description: str, value: object = "", placeholder: str = "") -> w.Text:
-    fitted = {"style": {"description_width": "initial"}, "layout": {"width": "270px"}}
+    fitted = {"style": {"description_width": "initial"}, "layout": {"width": "230px"}}
     return w.Text(str(value), description=description, placeholder=placeholder, **fitted)
 
 
@@ -30,7 +30,7 @@ def typed_path(box: w.Text) -> str:
 
 def upload(description: str, receive: Callable[[list[Photo]], None]) -> w.FileUpload:
     """It hands over each pick at once and empties itself, so no file can stay stuck in it."""
-    accept, layout = ",".join(sorted(SUFFIXES)), {"width": "190px"}
+    accept, layout = ",".join(sorted(SUFFIXES)), {"width": "200px"}
     control = w.FileUpload(accept=accept, multiple=True, description=description, layout=layout)
 
     def picked(_: object) -> None:

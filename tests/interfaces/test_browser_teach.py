@@ -74,7 +74,7 @@ def test_uploads_large_repeated_and_broken(start, page, lab, tmp_path):
 def test_managing_correcting_and_coming_back(start, page, expect, tmp_path):
     panel, photos = start("managing"), write_folder(tmp_path / "photos", ["a", "b", "c"], 12)
     panel.type("its name", "all")
-    panel.type("of one class, or of class folders", photos)
+    panel.type("one class, or many", photos)
     panel.button("Learn").click()
     panel.sees("That folder holds 3 classes")
     panel.type("its name", "")
@@ -82,7 +82,7 @@ def test_managing_correcting_and_coming_back(start, page, expect, tmp_path):
     panel.sees("3 classes, 36 photos")
 
     truth = page.get_by_label("it is really")
-    panel.pick(panel.files(0, [50]) + panel.files(1, [50]), "Upload photos to try")
+    panel.pick(panel.files(0, [50]) + panel.files(1, [50]), "Add photos to try")
     expect(page.locator("img.widget-image")).to_be_visible()
     execute(page, "model.rename('b', 'renamed')")
     panel.sees("renamed (12)")

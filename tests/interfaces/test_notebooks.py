@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+OFFLINE_ONLY = ("fl.widgets.sweep(", "variants,", "papers.export(")  # nbval's own run has these
 
 
 def nbval(folder, **environment):
@@ -31,13 +32,15 @@ def solved(notebook):
     """After each folded solution, run it, and assert the check of the exercise above."""
     cells = []
     for cell in notebook.cells:
+        if cell.cell_type == "code" and any(slow in cell.source for slow in OFFLINE_ONLY):
+            continue
         cells.append(cell)
         if solution := re.search(
             r"Solution</summary>\s*```python\n(.*?)```", cell.source, re.DOTALL
         ):
             check = cells[-2].source[cells[-2].source.index("fl.check(") :]
             cells.append(nbformat.v4.new_code_cell(f'{solution[1]}assert {check} == "Right."'))
-    assert len(cells) > len(notebook.cells)
+    assert any(cell.source.endswith('== "Right."') for cell in cells)
     return nbformat.v4.new_notebook(cells=cells, metadata=notebook.metadata)
 
 
