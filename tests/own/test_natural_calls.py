@@ -45,7 +45,7 @@ def test_run_folder_and_sweep(swept, call):
 
 
 def test_sweep_and_its_folder_stand_for_their_runs(swept):
-    names = {"MoTiC, lambda_moti=0.0", "MoTiC, lambda_moti=4.0"}
+    names = {"MoTiC, λ_MoTi = 0.0", "MoTiC, λ_MoTi = 4.0"}
     assert set(fl.compare([swept])["model"]) == set(fl.compare(swept)["model"]) == names
     folder = swept.runs[0].folder.parent
     assert sorted(fl.compare(folder)["Last"]) == sorted(r["last"] for r in swept.records)

@@ -103,8 +103,10 @@ def test_stride_that_a_method_changes_does_not_revert(leaves):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_trains_an_own_network(leaves, name):
     settings = {"teacher": net()} if name == "ssfe" else {}
-    run = train(leaves.subset(4, 2), METHODS[name](backbone=net(), epochs=1, **settings))
-    assert fl.evaluate(fl.Run(run.folder, backbone=net())) == run.result
+    linear = "nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Linear(2, 2))"  # for LoRA to tune
+    edit = ("nn.AdaptiveAvgPool2d(2)", linear) if name.startswith("lora") else ()
+    run = train(leaves.subset(4, 2), METHODS[name](backbone=net(*edit), epochs=1, **settings))
+    assert fl.evaluate(fl.Run(run.folder, backbone=net(*edit))) == run.result
 
 
 def test_network_from_a_file_on_the_command_line(tmp_path):

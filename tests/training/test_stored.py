@@ -27,8 +27,12 @@ def test_run(stored):
     assert (again.setup, again.last) == (run.result.setup, pytest.approx(run.result.last, abs=2.6))
 
 
-def test_model(stored):
-    model = fl.Classifier.load(stored / "model.fscil")
+@pytest.mark.parametrize("version", ["1", "2", "3"])
+def test_model(version):
+    model = fl.Classifier.load(STORED / version / "model.fscil")
+    assert (model.head.name, model.mirror) == (
+        ("bayes", True) if version == "3" else ("lda", False)
+    )
     assert model.classes == {"rose": 3, "叶子": 3}
     assert model.predict(picture(1, 0))[0].label == "叶子"
 
