@@ -14,7 +14,7 @@ from fscil_lab.images.cards import card, shelf
 from fscil_lab.images.files import identify
 from fscil_lab.paths import PathLike
 from fscil_lab.plots.cam import MapsView, explained_photo
-from fscil_lab.widgets.panel import Picture, dropdown, row
+from fscil_lab.widgets.panel import RED, Picture, dropdown, row
 from fscil_lab.widgets.teach_parts import (
     class_shelf,
     previews,
@@ -94,7 +94,8 @@ class Teach(Picture):
             row(self.trials, self.try_folder, b["Try"], b["Score"]),
             row(self.photo, self.truth, b["Correct"]),
         )
-        self.children += (self.mistakes,)
+        self.unread = w.HTML()
+        self.children += (self.unread, self.mistakes)
         self.photo.observe(lambda _: self._quietly(self.show), "value")
         self.chosen.observe(lambda _: self._quietly(self._show_class), "value")
         model.watch(self._changed_elsewhere)
@@ -129,10 +130,7 @@ class Teach(Picture):
     def _quietly(self, redraw: Callable[[], None]) -> None:
         if not self._busy:
             self.say("")
-            try:
-                redraw()
-            except FscilError as error:
-                self.show_error(error)
+            redraw()
 
     def _changed_elsewhere(self) -> None:
         self._explainer, self._unsaved, self.mistakes.value = None, True, ""
@@ -265,9 +263,10 @@ class Teach(Picture):
             return
         photo = self.photos[self.photo.value]
         answers = model.predict(photo, RANKS)
+        self.unread.value = self.as_text("".join(answers.unreadable), RED)
         if answers.unreadable:
             self.image.value = b""
-            raise FscilError(answers.unreadable[0])
+            return
         self._explainer = self._explainer or Explainer(
             model.encoder, model.prototypes(), list(model.classes)
         )

@@ -55,7 +55,9 @@ def test_failed_run_does_not_stop_the_rest(tmp_path):
     )
     done = cli("sweep", "leaves", *arguments.split(), cwd=tmp_path)
     failed, finished = json.loads(done.stdout)
-    assert (done.returncode, failed["error"]) == (1, "RuntimeError: a negative weight")
+    reason, place = failed["error"].splitlines()
+    assert (done.returncode, reason) == (1, "RuntimeError: a negative weight")
+    assert place.endswith('line 7: raise RuntimeError("a negative weight")')
     assert finished["point"] == {"weight": 1.0}
     assert "last" in finished
 

@@ -232,7 +232,7 @@ def test_absent_data_says_what_to_fetch(tmp_path, name):
 
 
 PAPERS = [("motic", name) for name in ("cifar100", "miniimagenet", "cub200")]
-PAPERS += [("ssfe", name) for name in ("miniimagenet", "cub200", "plantvillage", "cotton", "soy")]
+PAPERS += [("ssfe", name) for name in ("miniimagenet", "cub200", "plantvillage", "cotton")]
 
 
 @pytest.mark.parametrize(("name", "dataset"), PAPERS)

@@ -1,10 +1,9 @@
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import assert_as_expected, cli, unit
+from helpers import assert_as_expected, unit
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -23,13 +22,6 @@ RECORDED = ["ce", "ce_ssc", "ce_ssc_moti", "ce_ssc_virtual", "motic"]
 @pytest.mark.parametrize("name", RECORDED)
 def test_recordings_give_the_reference_scores(shared, name):
     assert_as_expected(shared, name, fl.evaluate(f"cifar100/{name}").to_dict())
-
-
-def test_reference_encoder_on_the_real_images(shared, cifar_dir):
-    name = "ce"
-    file = shared / f"reference/{name}.safetensors"
-    done = cli("evaluate", "cifar100", "--encoder", file, "--data", cifar_dir, "--json")
-    assert_as_expected(shared, name, json.loads(done.stdout))
 
 
 def test_recorded_scores_come_from_the_features():

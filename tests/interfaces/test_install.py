@@ -54,9 +54,6 @@ def test_lab_learn_and_predict(source, photos, tmp_path, monkeypatch):
     lab = {"JUPYTERLAB_DIR": str(shared / "lab"), "JUPYTER_PATH": str(shared)}
     with chromium() as page, jupyterlab([command], tmp_path / "course", **lab) as address:
         run_all(page, address, "00_start.ipynb")
-        page.locator(".jp-InputPrompt", has_text="[*]").first.wait_for()
-        page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
-        page.locator(".jp-WindowedPanel-outer").evaluate("panel => panel.scrollTo(0, 0)")
-        page.locator("img.widget-image").wait_for()
+        page.locator("img.widget-image").first.wait_for()
         assert "Traceback" not in page.inner_text(".jp-Notebook")
     assert len(list((tmp_path / "course").glob("*.ipynb"))) == 14

@@ -64,7 +64,7 @@ def test_fine_tuning_forgets_and_joint_training_bounds():
     small = fl.benchmark("leaves", base=10, ways=5, sessions=2)
     methods = [fl.FineTune(session_steps=60), fl.Baseline(), fl.Joint()]
     tuned, frozen, joint = (
-        fl.train(small, m.replace(image_size=24), progress=False).result for m in methods
+        fl.train(small, m.replace(image_size=20, epochs=10), progress=False).result for m in methods
     )
     assert tuned.sessions[-1].base < tuned.sessions[0].base / 4
     assert frozen.sessions[-1].base > frozen.sessions[0].base * 0.8

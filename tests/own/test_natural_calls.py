@@ -55,7 +55,7 @@ def test_sweep_and_its_folder_stand_for_their_runs(swept):
 
 
 def test_folder_in_place_of_a_benchmark_even_after_it_moved(photos, tmp_path):
-    run = fl.train(photos, "baseline", "smoke", progress=False)
+    run = fl.train(photos, "baseline", "smoke", runs=tmp_path / "runs", progress=False)
     assert fl.evaluate("leaves/motic", str(photos)).setup.data == "my photos"
     moved = photos.rename(tmp_path / "moved")
     with pytest.raises(fl.FscilError, match="where they are now"):

@@ -253,23 +253,23 @@ def test_downloaded_file_cannot_name_code_to_run(tmp_path):
 
 
 def test_reference_encoder_as_a_checkpoint_and_as_features(shared, cifar, cifar_dir, tmp_path):
-    weights = load_file(shared / "reference/motic.safetensors")
-    torch.save({"params": behind("module.encoder.", weights)}, tmp_path / "motic.pth")
-    stated = ("--backbone", "resnet20", "--rotations", 2)
+    weights = load_file(shared / "reference/ce.safetensors")
+    torch.save({"params": behind("module.encoder.", weights)}, tmp_path / "ce.pth")
+    stated = ("--backbone", "resnet20")
     scoring = ("evaluate", "cifar100", "--data", cifar_dir, "--json", "--encoder")
-    scored = json.loads(cli(*scoring, tmp_path / "motic.pth", *stated).stdout)
-    assert_as_expected(shared, "motic", scored)
+    scored = json.loads(cli(*scoring, tmp_path / "ce.pth", *stated).stdout)
+    assert_as_expected(shared, "ce", scored)
+    as_given = cli(*scoring, shared / "reference/ce.safetensors")
+    assert_as_expected(shared, "ce", json.loads(as_given.stdout))
 
     # Rows that no session reads stay zero, which saves encoding them.
-    features = fl.features_of(
-        fl.Encoder.load(tmp_path / "motic.pth", "resnet20", rotations=2), cifar
-    )
-    values = np.zeros((60_000, 2, 64), np.float32)
+    features = fl.features_of(fl.Encoder.load(tmp_path / "ce.pth", "resnet20"), cifar)
+    values = np.zeros((60_000, 1, 64), np.float32)
     for rows in (cifar.base, cifar.shots, cifar.test):
         values[rows] = features[rows]
-    np.savez(tmp_path / "motic.npz", train=values[:50_000], test=values[50_000:])
-    scored = json.loads(cli(*scoring, tmp_path / "motic.npz", "--pretraining", "none").stdout)
-    assert_as_expected(shared, "motic", scored)
+    np.savez(tmp_path / "ce.npz", train=values[:50_000], test=values[50_000:])
+    scored = json.loads(cli(*scoring, tmp_path / "ce.npz", "--pretraining", "none").stdout)
+    assert_as_expected(shared, "ce", scored)
     assert scored["setup"]["pretraining"] == "none"
 
 
