@@ -120,5 +120,9 @@ class ICaRL(Incremental, Method):
     def classify(self, network: Network, features: Tensor) -> Tensor:
         return F.normalize(features, dim=1) @ F.normalize(network.means, dim=1).T
 
+    @property
+    def classifies_by(self) -> str:
+        return "exemplar means"
+
     def kept_bytes(self, session: LaterSession) -> int:
         return len(session.network.exemplars[-1]) * 3 * self.stored_size**2

@@ -93,6 +93,11 @@ class Incremental(ABC):
         """Features (Q, d) -> scores (Q, classes learnt so far)."""
         return network.classifier(features)
 
+    @property
+    def classifies_by(self) -> str:
+        """What results call its `classify`."""
+        return "trained classifier"
+
     def kept_bytes(self, session: "LaterSession") -> int | None:
         """What it holds of each new class after the last session; None if that is not known."""
         known = {"nothing": 0, "features": 4 * session.network.encoder.width}

@@ -29,8 +29,6 @@ class LaterSession(Learner):
         base: the base classes' features by session 0's encoder, and their statistics.
     """
 
-    label = "trained classifier"
-
     def __init__(
         self,
         method: Any,
@@ -40,6 +38,7 @@ class LaterSession(Learner):
         trained: dict[str, Tensor] | None = None,
     ) -> None:
         self._method, self._first, self._trainer = method, network, trainer
+        self.label = method.classifies_by
         self._trained = {} if trained is None else trained
         self.benchmark, self.base, self._mirror = features.benchmark, features.base, features.mirror
         self.restart()
