@@ -104,6 +104,8 @@ def test_07_on_cifar(cifar):
 
 
 def test_08_and_09():
+    worst = analysis.confusions(MOTIC, 6).set_index("true class").loc["tiger (new)"].tolist()
+    assert worst == ["leopard (base)", 37]
     panels = analysis.neighbourhoods(ABLATION, "tiger", ["leopard", "fox", "lion"])
     a, b, c, d = (panel.overlap for panel in panels.values())
     assert 40 < c < min(a, b, d) - 3 < max(a, b, d) < 55
