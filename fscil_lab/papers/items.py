@@ -136,7 +136,7 @@ def export(
     files: dict[str, bytes] = {}
     for name in names or ITEMS:
         made, status = ITEMS[name].make(evidence)
-        own = made.files() if isinstance(made, Table) else made.files(captions)
+        own = Sheet.files(made, captions) if isinstance(made, Sheet) else made.files()
         files |= {f"{name}.{suffix}": content for suffix, content in own.items()}
         rows.append({"item": name, "shows": ITEMS[name].title, "evidence": status})
 
