@@ -120,9 +120,13 @@ class Steps:
         return "\n".join(map(repr, [made, *made.runs, plain]))
 
     def rivals(self) -> str:
-        return repr(
-            self._sweep(["closer", "cec", "sppr", "finetune", "pass", "fact", "savc", "joint"])
-        )
+        names = ["closer", "cec", "sppr", "finetune", "pass", "fact", "savc", "icarl", "ncfscil"]
+        return repr(self._sweep([*names, "joint"]))
+
+    def transformers(self) -> str:
+        """ViT-B, frozen and then tuned on all the base images, under one head."""
+        methods = [fl.LoRA(epochs=0), fl.LoRA(), fl.LoRAMoTiC()]
+        return repr(self._sweep(methods))
 
 
 def main() -> None:

@@ -45,11 +45,11 @@ OTHERS = ["finetune", "baseline", "pass", "icarl", "joint"]
 OTHERS += ["cec", "sppr", "fact", "savc", "closer", "ncfscil"]
 LAMBDAS = (0, 0.5, 1, 1.5, 2.5, 4)
 
-# SSFE-Net's tables: its own networks and optimiser, on fewer pixels and for 40% of its epochs.
-SMALLER: Settings = {"image_size": 96, "stored_size": 192, "epochs": 60}
-HALF: Settings = SMALLER | {"epochs": 30}  # for those that see each image in several rotations
-STUDENT = SSFE(**SMALLER, teacher_epochs=20)
-EVOLVED = CEC(**SMALLER, meta_epochs=10)
+# SSFE-Net's tables: its own networks and optimiser, on as many pixels and epochs as a CPU allows.
+SMALLER: Settings = {"image_size": 64, "stored_size": 128, "epochs": 40}
+HALF: Settings = SMALLER | {"epochs": 20}  # for those that see each image in several rotations
+STUDENT = SSFE(**SMALLER, teacher_epochs=10)
+EVOLVED = CEC(**SMALLER, meta_epochs=4)
 TEACHERS: dict[str, Settings] = {
     "no_teacher": {"teacher": "none"},
     "resnet50_no_kd": {"kd": False},
@@ -59,7 +59,7 @@ TEACHERS: dict[str, Settings] = {
     "resnet101": {"teacher": "resnet101"},
     "resnet101_no_kd": {"teacher": "resnet101", "kd": False},
     "true_kl": {"distillation": "kl"},
-    "long_teacher": {"teacher_epochs": 50},
+    "long_teacher": {"teacher_epochs": 30},
 }
 
 # MoTiC's tables: its ResNet-20 under `fast`'s optimiser, with class means. Epochs are set so that
@@ -103,7 +103,6 @@ RECIPES: dict[str, Recipe] = {
     },
     "cifar100/lambda_moti_resnet20": Recipe(SHORT_MOTIC, "fast"),
     "plantvillage/lambda_moti": Recipe(MoTiC(), "quick", seeds=3),
-    "cifar100/table3_motic_paper": Recipe(MoTiC(), "paper"),
     "cifar100/table3_motic": Recipe(SHORT_MOTIC, "fast"),
     **{f"cifar100/table3_{name}": Recipe(method, "fast") for name, method in RIVALS.items()},
 }
