@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from fscil_lab.classifier import held_out
 from fscil_lab.classifier.model import DEFAULT_ENCODER, Classifier
 from fscil_lab.classifier.photos import gather_classes
+from fscil_lab.datasets.layout import describe_left_out
 from fscil_lab.encoders.backbones import WeightsUnavailable
 from fscil_lab.errors import FscilError, listing
 from fscil_lab.evaluation.metrics import plus_minus
@@ -88,7 +89,7 @@ def choose(
         f"{held_out.FOLDS} folds; ± is the 95% interval over photos. The winner's score is a "
         "little high, as it was picked by that score.",
         *notes,
-        *repr(learnt).splitlines()[1:],
+        *describe_left_out(learnt.left_out, 100),
         scores=["accuracy"],
     )
     return Chosen(winner, table)

@@ -35,6 +35,12 @@ class Shots:
         digests = tuple(sorted(features))
         return cls(digests, torch.stack([features[digest] for digest in digests]), base)
 
+    @classmethod
+    def in_order(cls, digests: Tensor, features: Tensor, base: bool) -> "Shots":
+        """Unlike `of`, it keeps identical images, which a run's dataset may hold."""
+        digests, order = digests.sort(stable=True)
+        return cls(tuple(digests.tolist()), features[order], base)
+
     def by_digest(self) -> dict[int, Tensor]:
         return dict(zip(self.digests, self.features, strict=True))
 
@@ -45,10 +51,8 @@ def classes_of(run: Run, mirror: bool, device: str | None) -> dict[str, Shots]:
     pools = [*by_class(split.base, split.labels, split.protocol.base), *split.shots]
     classes = {}
     for label, (name, rows) in enumerate(zip(split.classes, pools, strict=True)):
-        digests = split.images.digests(rows)
-        order = digests.argsort()
-        own = features[rows[order]]
-        classes[name] = Shots(tuple(digests[order].tolist()), own, label < split.protocol.base)
+        digests = torch.as_tensor(split.images.digests(rows))
+        classes[name] = Shots.in_order(digests, features[rows], label < split.protocol.base)
     return classes
 
 
@@ -129,11 +133,8 @@ def read(path: Path, encoder: Encoder | None, backbone: Backbone | None) -> Stor
     classes, start, base = {}, 0, set(about["base"])
     for name, count in about["classes"]:
         digests, features = (tensors[key][start : start + count] for key in ("digests", "features"))
-        digests, order = digests.sort()
-        classes[name], start = (
-            Shots(tuple(digests.tolist()), features[order], name in base),
-            start + count,
-        )
+        classes[name] = Shots.in_order(digests, features, name in base)
+        start += count
     settings = about["head"], about["mirror"], about["from_run"]
     return Stored(encoder, classes, *settings, stored["checksum"])
 

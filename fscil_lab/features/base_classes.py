@@ -1,6 +1,7 @@
 """What a head may know of session 0: statistics of the base classes' training features."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -16,6 +17,18 @@ def joined(features: Tensor) -> Tensor:
 def signed_root(features: Tensor) -> Tensor:
     """The square root, which makes features more Gaussian; signed, as a ViT's can be negative."""
     return features.sign() * features.abs().sqrt()
+
+
+@dataclass
+class Coordinates:
+    """An origin and axes for joined features, as a head derives them from the base classes."""
+
+    centre: Tensor
+    axes: Tensor
+    """(D, D)"""
+
+    def of(self, features: Tensor) -> Tensor:
+        return (joined(features) - self.centre) @ self.axes
 
 
 class BaseClasses:

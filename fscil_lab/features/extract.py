@@ -121,12 +121,13 @@ def extract(
     with encoding_bar(len(rows)) as bar:
         for start in range(0, len(rows), length):
             piece, into = rows[start : start + length], features[start : start + length]
-            name = key and storage.digest(key, images.fingerprint(piece))
-            path = cache_folder("features", f"{name}.safetensors")
-            with contextlib.suppress(FscilError):  # an absent or damaged piece is made anew
-                into[:] = storage.read_tensors(path, "cache")[0]["features"]
-                bar.total -= len(piece)
-                continue
+            if key:
+                name = storage.digest(key, images.fingerprint(piece))
+                path = cache_folder("features", f"{name}.safetensors")
+                with contextlib.suppress(FscilError):  # an absent or damaged piece is made anew
+                    into[:] = storage.read_tensors(path, "cache")[0]["features"]
+                    bar.total -= len(piece)
+                    continue
             batches = embedder().rows(images, piece, flipped)
             for place, batch in zip(into.split(embedder().batch), batches, strict=True):
                 place[:] = batch

@@ -11,25 +11,19 @@ import torch
 from torch import Tensor
 
 from fscil_lab.config import Fraction, Positive
-from fscil_lab.features.base_classes import BaseClasses, joined
+from fscil_lab.features.base_classes import BaseClasses, Coordinates
 from fscil_lab.heads.head import Head
 from fscil_lab.heads.teen import likeness
 
 
 @dataclass
-class Space:
+class Space(Coordinates):
     """Coordinates in which σ² = 1 and the prior is diagonal, so Eqs 6-7 hold axis by axis."""
 
-    centre: Tensor
-    axes: Tensor
-    """(D, D)"""
     prior_variance: Tensor
     """(D,): ρ² along each axis."""
     base_means: Tensor
     """(C, D), in these coordinates."""
-
-    def of(self, features: Tensor) -> Tensor:
-        return (joined(features) - self.centre) @ self.axes
 
 
 def log_density(points: Tensor, means: Tensor, variance: Tensor) -> Tensor:

@@ -12,27 +12,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fscil_lab.config import Positive
-from fscil_lab.features.base_classes import BaseClasses, joined
+from fscil_lab.features.base_classes import BaseClasses, Coordinates
 from fscil_lab.heads.head import Head
 
 MADE_UP = 0.8  # of that loss; on validation, making up for all of it cost the base classes more
 
 
 @dataclass
-class Whitened:
+class Whitened(Coordinates):
     """Coordinates round the mean of the classes, in which their shrunk covariance is I."""
 
-    centre: Tensor
-    axes: Tensor
-    """(D, D)"""
     means: Tensor
     """(C, D), in these coordinates."""
     counts: Tensor
     noise: float
     """The mean squared distance of an image from its class's mean."""
-
-    def of(self, features: Tensor) -> Tensor:
-        return (joined(features) - self.centre) @ self.axes
 
     def boost(self, counts: Tensor) -> Tensor:
         """What makes up for the noise in means of `counts` images.
