@@ -9,6 +9,7 @@ from fscil_lab.analysis.geometry import (
     mistake_kinds,
     nearest_base_classes,
 )
+from fscil_lab.analysis.pretraining import imagenet_overlap
 from fscil_lab.analysis.prior import PrototypeErrors, posterior, simulate
 from fscil_lab.analysis.tsne import neighbourhoods
 from fscil_lab.runs.sweep_result import recorded_sweeps
@@ -22,6 +23,7 @@ __all__ = [
     "confusions",
     "explainers",
     "geometry_table",
+    "imagenet_overlap",
     "layer_cka",
     "mistake_kinds",
     "nearest_base_classes",

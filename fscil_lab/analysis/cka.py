@@ -18,7 +18,6 @@ from fscil_lab.devices import default_device, pick_device
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.features.extract import batch_size, frozen_copy, full_precision
 from fscil_lab.features.features import Features
-from fscil_lab.features.file import FileFeatures
 from fscil_lab.paths import bundled
 from fscil_lab.runs.models import Sources, named_features, shared_benchmark
 
@@ -101,10 +100,8 @@ def cka(x: Any, y: Any, unbiased: bool = False) -> float:
 
 
 def block_names(features: Features) -> list[str]:
-    """Features from a file, or a network with no blocks, count as one."""
-    return ([] if isinstance(features, FileFeatures) else list(features.encoder.blocks())) or [
-        WHOLE
-    ]
+    """Features without their network, or a network with no blocks, count as one."""
+    return list(features.encoder.blocks()) or [WHOLE]
 
 
 def block_grams(features: Features, rows: np.ndarray) -> Iterator[Tensor]:

@@ -75,19 +75,21 @@ class Fit:
         return doubt.least_sure(self.probabilities(scores), labels, error_rate)
 
     @cached_property
+    def _centred(self) -> Whitened:
+        """Here a photo of no known class stands out most."""
+        return self.space.fully_centred()
+
+    @cached_property
     def _familiar(self) -> doubt.Familiar:
-        rows, _, scores = self._sample
-        if self.plain_lda:
-            whitened = scores / self.space.boost(self.whole.counts)
-        else:
-            whitened = held_out.leave_one_out(self.space, self.whole, rows)
+        rows = self._sample[0]
+        whitened = held_out.leave_one_out(self._centred, self.whole, rows)
         both = torch.stack([held_out.plain_cosines(self.whole, rows), whitened], 1)
         return doubt.Familiar.of(both.amax(2))
 
     def unfamiliar(self, features: Tensor) -> Tensor:
         """(Q,) whether each is unlike every class. It is the same under any head."""
         plain = joined(features) @ F.normalize(self.whole.joined_means).T
-        whitened = F.normalize(self.space.of(features)) @ F.normalize(self.space.means).T
+        whitened = F.normalize(self._centred.of(features)) @ F.normalize(self._centred.means).T
         return self._familiar.flags(torch.stack([plain, whitened], 1).amax(2))
 
     def check(self) -> SelfCheck:

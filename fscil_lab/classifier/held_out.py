@@ -80,7 +80,7 @@ def leave_one_out(space: Whitened, whole: BaseClasses, rows: Tensor) -> Tensor:
     rr, xr, mr = r.square().sum(1, True), (x * r).sum(1, True), r @ means.T
     g = count / (count - 1) / max(1, len(whole.labels) - classes)
     h = g / (1 - g * rr).clamp(min=1e-6)
-    x_shift = (classes > 1) / ((count - 1) * classes)
+    x_shift = space.centring / ((count - 1) * classes)
     m_shift = x_shift - (torch.arange(classes) == labels[:, None]) / (count - 1)
 
     def dot(ab: Tensor, ar: Tensor, a_shift: Tensor, br: Tensor, b_shift: Tensor) -> Tensor:

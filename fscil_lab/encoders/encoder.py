@@ -213,10 +213,9 @@ class Encoder(nn.Module):
         return normalised if self.channels_last else normalised.contiguous()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.features(self.normalise(images)).float()
+        return self._features(self.normalise(images)).float()
 
-    def features(self, normalised: Tensor) -> Tensor:
-        """As calling it, for images that are normalised already."""
+    def _features(self, normalised: Tensor) -> Tensor:
         if self.token_blocks:
             return joined_tokens(self.network, normalised, self.token_blocks)
         return self.network(normalised)
@@ -237,7 +236,7 @@ class Encoder(nn.Module):
         modes = [(module, module.training) for module in self.modules()]
         try:
             with torch.no_grad(), borrowed_generator():
-                out = self.eval().features(self.normalise((ramp * ramp // size % 251).byte()))
+                out = self.eval()._features(self.normalise((ramp * ramp // size % 251).byte()))
         except (RuntimeError, AssertionError) as error:
             raise FscilError(
                 f"{self.backbone} cannot take images of {size} px ({error}). Set image_size to "

@@ -1,7 +1,7 @@
 """What a head may know of session 0: statistics of the base classes' training features."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -26,9 +26,16 @@ class Coordinates:
     centre: Tensor
     axes: Tensor
     """(D, D)"""
+    _held: tuple[Tensor, Tensor] | None = field(default=None, init=False, repr=False)
 
     def of(self, features: Tensor) -> Tensor:
+        if self._held and features is self._held[0]:
+            return self._held[1]
         return (joined(features) - self.centre) @ self.axes
+
+    def hold(self, features: Tensor) -> None:
+        """Keep the coordinates of this very tensor. Of wide features, they are most of the work."""
+        self._held = features, self.of(features)
 
 
 class BaseClasses:

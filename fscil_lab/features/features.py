@@ -36,6 +36,8 @@ class Features:
         device: str | torch.device | None = None,
     ) -> None:
         self.encoder, self.benchmark, self.mirror, self.device = encoder, benchmark, mirror, device
+        self.source: Any = encoder
+        """What gave them: the encoder, a recording or a feature file."""
         count = len(benchmark.labels)
         # Pages that are never written cost no memory.
         self._values = torch.empty(count, encoder.copies, encoder.width)
@@ -56,6 +58,8 @@ class Features:
         self._known[rows] = True
 
     def _encode(self, rows: np.ndarray) -> Tensor:
+        if self._known[rows].all():
+            return self._values[rows]
         images, device = self.benchmark.images, pick_device(self.device)
         encode = partial(extract, self.encoder, images, rows, device, cached=True)
         return mirror_mean(encode, self.mirror)

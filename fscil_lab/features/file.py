@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from fscil_lab.datasets.benchmark import Benchmark
-from fscil_lab.encoders.encoder import NORMALISATIONS, NOT_STATED, Encoder, History
+from fscil_lab.encoders.encoder import NOT_STATED, History
+from fscil_lab.encoders.stand_in import StandIn
 from fscil_lab.errors import FscilError
 from fscil_lab.features.features import Features
-from fscil_lab.images.transform import TestTransform
 from fscil_lab.paths import PathLike
 
 SUFFIXES = (".npz", ".npy")
@@ -50,37 +49,22 @@ class FeatureFile:
         return FscilError(f"This needs a network and images, and {self.path} holds only features.")
 
 
-class _NoNetwork(nn.Module):
-    def __init__(self, file: FeatureFile) -> None:
-        super().__init__()
-        self.file = file
-
-    def forward(self, images: Tensor) -> Tensor:
-        raise self.file.refusal()
-
-
 class FileFeatures(Features):
     origin = "a feature file"
 
     def __init__(self, file: FeatureFile, benchmark: Benchmark) -> None:
-        self.file, path = file, Path(file.path).expanduser()
+        path = Path(file.path).expanduser()
         arrays = _read(path)
         parts = zip(("train", "test"), benchmark.source_rows, strict=True)
         train, test = (_checked(path, arrays, part, rows, benchmark) for part, rows in parts)
         if train.shape[1:] != test.shape[1:]:
             raise FscilError(f"{path} has train features {train.shape} but test ones {test.shape}.")
-        unused = TestTransform(32, 32), NORMALISATIONS["imagenet"]
-        encoder = Encoder(_NoNetwork(file), file.backbone, *unused)
-        encoder.rotations, encoder.width = train.shape[1:]
-        encoder.history = History(file.name or path.stem, file.pretraining, "imported")
+        history = History(file.name or path.stem, file.pretraining, "imported")
+        encoder = StandIn(file.refusal(), file.backbone, history, train.shape[1:])
         super().__init__(encoder, benchmark)
+        self.source = file
         for rows, values in zip(benchmark.source_rows, (train, test), strict=True):
             self._put(rows, torch.from_numpy(values))
-
-    def _encode(self, rows: np.ndarray) -> Tensor:
-        if not self._known[rows].all():
-            raise self.file.refusal()
-        return self._values[rows]
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:

@@ -36,6 +36,7 @@ class Head(Config):
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
         cls.independent = vars(cls).get("independent", False)
+        cls.keeps_means = vars(cls).get("keeps_means", False)
 
     def prepare(self, base: BaseClasses) -> Any:
         """Learn session 0. What it returns is handed to `scores`, for every session and redraw.
@@ -60,7 +61,7 @@ class Head(Config):
 
     def numbers_kept(self, shots: int, width: int) -> int:
         """How many it needs to store for a new class, whose features are `width` = M·d long."""
-        return width if vars(type(self)).get("keeps_means") else shots * width
+        return width if self.keeps_means else shots * width
 
     @property
     def label(self) -> str:

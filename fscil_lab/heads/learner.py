@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fscil_lab.features.base_classes import Coordinates
 from fscil_lab.features.features import Features
 from fscil_lab.heads.head import Head
 
@@ -42,6 +43,7 @@ class FrozenLearner(Learner):
         self.features, self.head = features, head
         self.label, self.independent = head.label, head.independent
         self.base: Any = head.prepare(features.base)
+        self._asked: tuple[np.ndarray, Tensor] | None = None
         self.restart()
 
     def restart(self) -> None:
@@ -54,8 +56,17 @@ class FrozenLearner(Learner):
         _, shots, copies, width = self.shots[-1].shape
         return "features", 4 * self.head.numbers_kept(shots, copies * width)
 
+    def _queries(self, rows: np.ndarray) -> Tensor:
+        """Every redraw of the shots asks about the same rows."""
+        if not isinstance(self.base, Coordinates):
+            return self.features[rows]
+        if self._asked is None or not np.array_equal(rows, self._asked[0]):
+            self._asked = rows, self.features[rows]
+            self.base.hold(self._asked[1])
+        return self._asked[1]
+
     @torch.no_grad()
     def score(self, rows: np.ndarray) -> Tensor:
-        queries = self.features[rows]
+        queries = self._queries(rows)
         none = queries.new_zeros(0, self.features.benchmark.protocol.shots, *queries.shape[1:])
         return self.head.scores(self.base, torch.cat(self.shots or [none]), queries)

@@ -18,7 +18,7 @@ from fscil_lab.evaluation.leaks import check_no_leak, familiar
 from fscil_lab.features import file as feature_file
 from fscil_lab.features import recordings
 from fscil_lab.features.features import Features
-from fscil_lab.features.file import FeatureFile, FileFeatures
+from fscil_lab.features.file import FeatureFile
 from fscil_lab.features.recordings import Recording
 from fscil_lab.images.files import FileImages
 from fscil_lab.images.walk import image_files, wrapping_folders
@@ -136,8 +136,10 @@ def encoder_of(source: Source, benchmark: Benchmark | None = None) -> Encoder:
         2
     """
     model = open_model(source)
-    if isinstance(model, FeatureFile | FileFeatures):
-        raise (model if isinstance(model, FeatureFile) else model.file).refusal()
+    if isinstance(model, Features):
+        model = model.source
+    if isinstance(model, FeatureFile):
+        raise model.refusal()
     if isinstance(model, Unprepared):
         if benchmark is None:
             raise model.refusal()
@@ -203,8 +205,7 @@ def features_of(
     if isinstance(model, Features):
         if split in (None, model.benchmark) and model.mirror >= mirror:
             return model
-        split = split or model.benchmark
-        model = model.file if isinstance(model, FileFeatures) else model.encoder
+        split, model = split or model.benchmark, model.source
     if split is None:
         if isinstance(model, Recording):
             return model.features(mirror)
@@ -218,8 +219,8 @@ def features_of(
         if mirror:
             raise model.refusal()
         return model.features(split)
-    encoder = encoder_of(model, split)
     split.images.digests(split.used_rows())  # names every broken image, in one error
+    encoder = encoder_of(model, split)
     check_no_leak(encoder.history, split)
     return Features(encoder, split, mirror, device)
 

@@ -36,9 +36,9 @@ def whitened_cosines(groups, query, floor=None, degrees=None):
     means = np.stack([group.mean(0) for group in groups])
     scatter = sum(np.outer(x - g.mean(0), x - g.mean(0)) for g in groups for x in g)
     degrees = degrees or sum(map(len, groups)) - len(groups)
-    floor = floor or (0.3 + 2.7 * 24 / (24 + degrees)) * np.trace(scatter / degrees) / 24
+    floor = floor or (0.6 + 2.4 * (24 / (24 + degrees)) ** 2) * np.trace(scatter / degrees) / 24
     inverse = np.linalg.inv(scatter / degrees + floor * np.eye(len(scatter)))
-    q, centred = query - means.mean(0), means - means.mean(0)
+    q, centred = query - means.mean(0) / 2, means - means.mean(0) / 2
     cosines = [q @ inverse @ m / np.sqrt((q @ inverse @ q) * (m @ inverse @ m)) for m in centred]
     return np.array(cosines), floor, degrees
 

@@ -4,6 +4,7 @@ import torch
 from helpers import unit
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import sqrtm
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge
@@ -54,6 +55,30 @@ def test_bayes_is_the_posterior_predictive_with_full_matrices(seed, count):
         literal.append(multivariate_normal(mean, within + variance).logpdf(points) + 1.5)
     difference = scores(head, base, shots, queries) - np.stack(literal, 1)
     assert np.ptp(difference) < 1e-3  # they differ by one constant
+
+
+@given(st.integers(0, 999), st.integers(1, 6))
+def test_lda_moves_and_raises_a_new_mean_by_its_noise(seed, count):
+    base, shots, queries = problem(seed, count)
+    x = n(base.features[:, 0].numpy())
+    means = np.stack([x[base.labels == c].mean(0) for c in range(4)])
+    within = np.mean([np.cov(x[base.labels == c].T) for c in range(4)], 0)
+    floor = 0.6 * (1 + 4 * (5 / 81) ** 2) * np.trace(within) / 5
+    whitening = np.linalg.inv(sqrtm(within + floor * np.eye(5)))
+
+    def whitened(v):
+        return (v - means.mean(0) / 2) @ whitening
+
+    old, noise = whitened(means), np.trace(whitening @ within @ whitening)
+    signal = (old**2).sum(1).mean() - noise / 20
+    share = noise / count / (signal + noise / count)
+    raised = ((signal + noise / count) / (signal + noise / 20)) ** 0.15
+    directions = list(n(old))
+    for own in whitened(n(shots[:, :, 0].numpy()).mean(1)):
+        similar = softmax(16 * n(old) @ n(own)) @ old
+        directions.append(raised * n((1 - share) * own + share * similar))
+    literal = n(whitened(n(queries[:, 0].numpy()))) @ np.stack(directions).T
+    assert scores(fl.LDA(), base, shots, queries) == pytest.approx(literal, abs=1e-5)
 
 
 @given(st.integers(0, 999))
