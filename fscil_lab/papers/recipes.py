@@ -14,6 +14,7 @@ from fscil_lab.methods import (
     SPPR,
     SSFE,
     Baseline,
+    LoRA,
     Method,
     MoTiC,
 )
@@ -75,6 +76,9 @@ RIVALS = {
 }
 SHORT_MOTIC = MoTiC(**EQUAL_COST, epochs=20)
 
+# DINOv2-small at 112 px, which costs a twelfth of ViT-B. With no epoch it is the frozen encoder.
+TUNED = LoRA(epochs=2, train_images=50, test_images=30)
+
 RECIPES: dict[str, Recipe] = {
     **{
         f"cifar100/{name}": Recipe(method, "paper", True, ablation=name not in ("ce", "motic"))
@@ -89,6 +93,8 @@ RECIPES: dict[str, Recipe] = {
     "cifar100/fast": Recipe(MoTiC(), "fast", True),
     "plantvillage/motic": Recipe(MoTiC(), "fast", True),
     "plantvillage/ssfe": Recipe(SSFE(), "fast", True),
+    "cifar100/dinov2_lora": Recipe(TUNED, "quick"),
+    "cifar100/dinov2_frozen": Recipe(TUNED.replace(epochs=0), "quick"),
     "plantvillage/table3_baseline": Recipe(Baseline(**SMALLER), "paper"),
     "plantvillage/table3_cec": Recipe(EVOLVED, "paper"),
     "plantvillage/table3_ssfe": Recipe(STUDENT, "paper"),
