@@ -2,34 +2,34 @@
 
 `data/<data set>/<name>` has three files: `.json` (how it was made), `.safetensors` (the encoder)
 and, for CIFAR-100, `.features.safetensors`, from which its scores are computed each time. None
-holds an image. A run that only fills a row of a table has the `.json` alone, with its result.
+holds an image. A run that only fills a row of a table has the `.json` alone, with its result. A
+frozen pretrained encoder has no file of weights, as they are fetched by its name.
 """
 
-from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from fscil_lab import __version__, storage
+from fscil_lab import storage
 from fscil_lab.datasets import cifar100, registry
 from fscil_lab.datasets.benchmark import Benchmark, Catalog
 from fscil_lab.datasets.protocol import by_class
-from fscil_lab.encoders import Encoder
-from fscil_lab.encoders.file import contents
+from fscil_lab.encoders import Encoder, History
+from fscil_lab.encoders.pretrained import Pretrained
+from fscil_lab.encoders.stand_in import StandIn
 from fscil_lab.errors import check_choice
 from fscil_lab.features.features import Features
+from fscil_lab.features.fixed_point import unpacked
 from fscil_lab.images.source import AbsentImages, NeedsImages
 from fscil_lab.paths import bundled
 
+CKA = "cifar100/cka"
 POOL = 20  # recorded training images of each new class, the standard shots first
 PICTURES = "base_pictures.safetensors"  # the hashes that a data set's recordings share
-SMALL = 500_000  # parameters; a larger encoder is stored in float16
 STATISTICS = ("means", "joined_means", "covariance")
 HOW_TO_GET = (
     "Pass --data DIR to the command, or fl.benchmark('cifar100') to evaluate: CIFAR-100 (170 MB) "
@@ -37,35 +37,38 @@ HOW_TO_GET = (
 )
 
 
+def _records() -> dict[str, Path]:
+    return {f"{p.parent.name}/{p.stem}": p for p in sorted(bundled("data").glob("*/*.json"))}
+
+
 def names() -> list[str]:
-    folder = bundled("data")
-    encoders = folder.glob("*/*.safetensors")
-    return sorted(f"{p.parent.name}/{p.stem}" for p in encoders if p.with_suffix(".json").exists())
+    """Of the recordings that have an encoder."""
+    return [name for name, p in _records().items() if any(p.parent.glob(f"{p.stem}.*safetensors"))]
+
+
+def is_sweep(name: str) -> bool:
+    return name.partition("/")[2].startswith("lambda_moti")
 
 
 def about(name: str) -> dict[str, Any]:
     """The record of any recording, with or without an encoder; empty for any other name."""
-    paths = {f"{p.parent.name}/{p.stem}": p for p in bundled("data").glob("*/*.json")}
-    is_run = name in paths and not paths[name].stem.startswith(("lambda_moti", "cka"))
-    return storage.read_json(paths[name], "recording") if is_run else {}
+    path = None if is_sweep(name) or name == CKA else _records().get(name)
+    return storage.read_json(path, "recording") if path else {}
 
 
 class RecordedFeatures(Features):
     origin = "a recording"
 
-    def __init__(self, encoder: Encoder, benchmark: Benchmark, mirror: bool, stored: dict) -> None:
-        super().__init__(encoder, benchmark, mirror)
-        prefix = "mirror." if mirror else "plain."
-        known = {
-            k.removeprefix(prefix): v.float() for k, v in stored.items() if k.startswith(prefix)
-        }
-        if not known:
-            raise NeedsImages(f"This recording has no mirrored features. {HOW_TO_GET}")
-        self._put(
-            stored["rows"].long().numpy(),
-            known.pop("features") * known.pop("step") + known.pop("middle"),
-        )
-        self.base = self._base_classes(known)
+    def __init__(self, source: "Recording", benchmark: Benchmark, mirror: bool) -> None:
+        super().__init__(source.described, benchmark, mirror)
+        self.source, stored, prefix = source, source.stored[0], "mirror." if mirror else "plain."
+        own = {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+        if not own:
+            has = "no mirrored features." if mirror else "mirrored features alone: pass --mirror."
+            raise NeedsImages(f"{source.name} has {has} The others need the images. {HOW_TO_GET}")
+        self._put(stored["rows"].long().numpy(), unpacked(own))
+        statistics = own.keys() & {*STATISTICS, "root_covariances"}
+        self.base = self._base_classes({name: own[name].float() for name in statistics})
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,17 +90,29 @@ class Recording:
 
     @cached_property
     def encoder(self) -> Encoder:
-        """The trained encoder."""
+        """The trained encoder. A pretrained one is downloaded, once."""
+        if "frozen" in self.about:
+            return class_token(self.settings["backbone"])
         encoder = Encoder.load(self.stem.with_suffix(".safetensors"))
         tensors, about = storage.read_tensors(self.stem.with_name(PICTURES), "recording")
         signatures = tensors["signatures"].numpy()
         encoder.history = replace(encoder.history, signatures=signatures, trained=about["trained"])
         return encoder
 
+    @cached_property
+    def described(self) -> Encoder:
+        """What labels its results: the encoder, or a stand-in for one that would be a download."""
+        if not (frozen := self.about.get("frozen")):
+            return self.encoder
+        history = History(self.settings["backbone"], frozen["pretraining"], "frozen")
+        refusal = NeedsImages(f"This needs the images, and a recording holds none. {HOW_TO_GET}")
+        shape, size = (1, frozen["width"]), self.settings["image_size"]
+        return StandIn(refusal, frozen["backbone"], history, shape, size, tuple(frozen["cost"]))
+
     @property
     def dataset(self) -> str:
-        """The name of the data set that it was trained on."""
-        return self.encoder.history.dataset
+        """The name of its data set."""
+        return self.name.partition("/")[0]
 
     @property
     def has_features(self) -> bool:
@@ -105,7 +120,8 @@ class Recording:
         return self.stem.with_suffix(".features.safetensors").exists()
 
     @cached_property
-    def _stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The tensors and the record in its file of features."""
         return storage.read_tensors(self.stem.with_suffix(".features.safetensors"), "recording")
 
     def benchmark(
@@ -115,7 +131,7 @@ class Recording:
         if not self.has_features:
             name = registry.NAMED + self.dataset
             return registry.benchmark(name, ways=ways, shots=shots, sessions=sessions)
-        tensors, about = self._stored
+        tensors, about = self.stored
         rows = np.arange(cifar100.TRAIN + cifar100.TEST)
         catalog = Catalog(
             self.dataset,
@@ -133,17 +149,20 @@ class Recording:
         )
         if whole.protocol.shots > POOL:
             raise NeedsImages(f"A recording holds {POOL} images of each new class. {HOW_TO_GET}")
-        return replace(whole, pool=_recorded_pool(whole))
+        if "frozen" in self.about:
+            whole = fewer_base_images(whole, self.settings["train_images"])
+        return replace(whole, pool=recorded_pool(whole))
 
     def features(self, mirror: bool = False, **protocol: int | None) -> Features:
         """Its features of its `benchmark`, which takes the same `ways`, `shots` and `sessions`."""
         benchmark = self.benchmark(**protocol)
         if not self.has_features:
             return Features(self.encoder, benchmark, mirror)
-        return RecordedFeatures(self.encoder, benchmark, mirror, self._stored[0])
+        return RecordedFeatures(self, benchmark, mirror)
 
     def __repr__(self) -> str:
-        return f"Recording {self.name}: {self.encoder.history.name}, {self.encoder.history.scale}"
+        history = self.described.history
+        return f"Recording {self.name}: {history.name}, {history.scale}"
 
 
 def recording(name: str) -> Recording:
@@ -164,57 +183,19 @@ def recording(name: str) -> Recording:
     return Recording(name, bundled("data", name))
 
 
-def _recorded_pool(benchmark: Benchmark) -> np.ndarray:
+def class_token(name: str) -> Pretrained:
+    """A pretrained ViT without its mean patch, which would double the file and add nothing here."""
+    encoder = Pretrained(name, token_blocks=())
+    encoder.history = replace(encoder.history, scale="frozen")
+    return encoder
+
+
+def fewer_base_images(benchmark: Benchmark, images: int) -> Benchmark:
+    """The shots and the test set stay whole, so scores may still stand beside published ones."""
+    note = "; ".join(filter(None, [benchmark.note, f"only {images} images of each base class"]))
+    return replace(benchmark, base=benchmark.subset(train=images).base, note=note)
+
+
+def recorded_pool(benchmark: Benchmark) -> np.ndarray:
     pools = by_class(benchmark.pool, benchmark.labels, benchmark.protocol.classes)
     return np.concatenate([rows[:POOL] for rows in pools])
-
-
-def _fixed_point(features: Tensor) -> dict[str, Tensor]:
-    """Whole numbers, evenly over each channel's range. float16 would move scores by 0.05.
-
-    A wide feature averages its rounding away, so 8 bits a value do for it.
-    """
-    dtype = torch.int16 if features.shape[-1] <= 64 else torch.int8
-    low, high = features.aminmax(dim=0)
-    middle, step = (low + high) / 2, (high - low).clamp(min=1e-9) / (2 * torch.iinfo(dtype).max)
-    return {
-        "features": ((features - middle) / step).round().to(dtype),
-        "middle": middle,
-        "step": step,
-    }
-
-
-def record(
-    stem: Path, encoder: Encoder, benchmark: Benchmark, about: Mapping[str, Any], extras: bool
-) -> None:
-    """Write a recording. `extras` adds mirrored features and per-class covariances."""
-    encoder, halved = deepcopy(encoder), sum(p.numel() for p in encoder.parameters()) > SMALL
-    seen, encoder.history = encoder.history, encoder.history.without_signatures()
-    hashes = {"signatures": torch.tensor(seen.signatures)}
-    storage.write_tensors(stem.with_name(PICTURES), "recording", hashes, {"trained": seen.trained})
-    if halved:  # rounded first, so that the features are those of the stored weights
-        encoder.network.half().float()
-    if benchmark.name == "cifar100":
-        rows = np.concatenate([_recorded_pool(benchmark), benchmark.test])
-        tensors = {
-            "labels": torch.from_numpy(benchmark.labels).to(torch.uint8),
-            "rows": torch.from_numpy(rows).int(),
-        }
-        for mirror in (False, True) if extras or about["settings"]["mirror"] else (False,):
-            features = Features(encoder, replace(benchmark, pool=_recorded_pool(benchmark)), mirror)
-            parts = {name: getattr(features.base, name) for name in STATISTICS}
-            parts |= _fixed_point(features[rows])
-            if extras:
-                covariances = [factor.mT @ factor for factor in features.base.root_factors()]
-                parts["root_covariances"] = torch.stack(covariances).half()
-            tensors |= {f"{'mirror' if mirror else 'plain'}.{k}": v for k, v in parts.items()}
-        path = stem.with_suffix(".features.safetensors")
-        storage.write_tensors(path, "recording", tensors, {"classes": benchmark.classes})
-    storage.write_safetensors(stem.with_suffix(".safetensors"), *contents(encoder, halved))
-    write_about(stem, about)
-
-
-def write_about(stem: Path, about: Mapping[str, Any]) -> None:
-    storage.write_json(
-        stem.with_suffix(".json"), "recording", {**about, "recorded_by": __version__}
-    )

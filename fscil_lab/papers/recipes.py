@@ -79,6 +79,9 @@ SHORT_MOTIC = MoTiC(**EQUAL_COST, epochs=20)
 # DINOv2-small at 112 px, which costs a twelfth of ViT-B. With no epoch it is the frozen encoder.
 TUNED = LoRA(epochs=2, train_images=50, test_images=30)
 
+FROZEN = {"cifar100/vit-base": 50}
+"""Pretrained encoders that are recorded as they are, with so many images of each base class."""
+
 RECIPES: dict[str, Recipe] = {
     **{
         f"cifar100/{name}": Recipe(method, "paper", True, ablation=name not in ("ce", "motic"))
@@ -112,10 +115,6 @@ RECIPES: dict[str, Recipe] = {
     "cifar100/table3_motic": Recipe(SHORT_MOTIC, "fast"),
     **{f"cifar100/table3_{name}": Recipe(method, "fast") for name, method in RIVALS.items()},
 }
-
-
-def is_sweep(name: str) -> bool:
-    return name.partition("/")[2].startswith("lambda_moti")
 
 
 def open_benchmark(

@@ -11,15 +11,17 @@ from fscil_lab.datasets.benchmark import Benchmark
 from fscil_lab.encoders import History
 from fscil_lab.errors import FscilError, check_choice
 from fscil_lab.evaluation.leaks import check_no_leak, with_pictures
-from fscil_lab.features.recordings import record, write_about
-from fscil_lab.papers.recipes import ABLATION, LAMBDAS, RECIPES, Recipe, is_sweep, open_benchmark
+from fscil_lab.features.recording_files import record, record_frozen, write_about
+from fscil_lab.features.recordings import CKA, is_sweep
+from fscil_lab.papers.recipes import ABLATION, FROZEN, LAMBDAS, RECIPES, Recipe, open_benchmark
 from fscil_lab.paths import PathLike
 from fscil_lab.runs.models import encoder_of, open_model
 from fscil_lab.runs.run import Run
 from fscil_lab.runs.sweeps import sweep
 from fscil_lab.runs.train import train
+from fscil_lab.training.runtime import Runtime
 
-CKA = "cifar100/cka"
+NAMES = (*RECIPES, *FROZEN, CKA)
 
 
 def _commit() -> str:
@@ -39,7 +41,7 @@ class Recorder:
     runs: PathLike | None = None
 
     def missing(self) -> list[str]:
-        return [name for name in (*RECIPES, CKA) if not (self.out / f"{name}.json").exists()]
+        return [name for name in NAMES if not (self.out / f"{name}.json").exists()]
 
     def make(
         self,
@@ -49,18 +51,20 @@ class Recorder:
         hardware: str | None = None,
     ) -> None:
         """Train the named recipe, or take its encoder from a run or a file, and record it."""
-        check_choice("recording", name, [*RECIPES, CKA])
+        check_choice("recording", name, NAMES)
         dataset, path = name.partition("/")[0], self.out / f"{name}.json"
         command = f"fscil-lab record {name} --out data"
         if dataset == "plantvillage":
             command += " --data DIR" + " --lists LISTS" * bool(self.lists)
         recipe = RECIPES.get(name)
         benchmark = open_benchmark(dataset, recipe.base if recipe else None, self.data, self.lists)
-        if recipe is None:
-            return layer_cka([f"cifar100/{model}" for model in ABLATION], benchmark).save(
-                path, command
-            )
         origin = {"credit": "fscil_lab", "commit": _commit(), "command": command}
+        if name in FROZEN:
+            origin["hardware"] = str(Runtime.pick())
+            return record_frozen(self.out / name, path.stem, FROZEN[name], benchmark, origin)
+        if recipe is None:
+            matrices = layer_cka([f"cifar100/{model}" for model in ABLATION], benchmark)
+            return matrices.save(path, command)
         if is_sweep(name):
             return self._sweep(recipe, benchmark, path, origin)
 

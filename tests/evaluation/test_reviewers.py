@@ -156,6 +156,7 @@ def test_tensorboard_gets_every_step_of_both_stages(leaves, tmp_path):
 
 @pytest.mark.parametrize("name", [n for n in recordings.names() if n.startswith("cifar100/")])
 def test_lda_balances_itself_on_every_shipped_encoder(name):
-    plain, whitened = (fl.evaluate(name, head=head).summary() for head in ("ncm", "lda"))
+    features = fl.features_of(name, mirror=fl.recording(name).settings["mirror"])
+    plain, whitened = (fl.evaluate(features, head=head).summary() for head in ("ncm", "lda"))
     assert whitened["last"] >= plain["last"]
     assert whitened["harmonic"] >= plain["harmonic"]

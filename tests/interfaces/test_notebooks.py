@@ -10,7 +10,8 @@ import pytest
 from helpers import ROOT
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-OFFLINE_ONLY = ("fl.widgets.sweep(", "variants,", "papers.export(")  # nbval's own run has these
+# nbval's own run has these. Notebook 06 still trains on CIFAR-100.
+OFFLINE_ONLY = ("fl.widgets.sweep(", "variants,", "fl.FineTune(", "papers.export(")
 
 
 def nbval(folder, **environment):
