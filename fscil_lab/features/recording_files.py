@@ -38,7 +38,8 @@ def record(
     if halved:  # rounded first, so that the features are those of the stored weights
         encoder.network.half().float()
     if benchmark.name == "cifar100":
-        benchmark, tensors = replace(benchmark, pool=recorded_pool(benchmark)), {}
+        benchmark = replace(benchmark, pool=recorded_pool(benchmark))
+        tensors: dict[str, Tensor] = {}
         rows = np.concatenate([benchmark.pool, benchmark.test])
         for mirror in (False, True) if extras else (about["settings"]["mirror"],):
             features = Features(encoder, benchmark, mirror)
