@@ -60,7 +60,7 @@ class Prepared:
 class RanPAC(Head):
     """Calibrated RanPAC (arXiv 2404.06622): ridge regression on wide random features.
 
-    It needs every base image's features, so on a recording it needs the images.
+    It needs every base image's features, which only `cifar100/vit-base` has recorded.
     """
 
     width: Annotated[int, Field(ge=1, le=20_000)] = 2000
