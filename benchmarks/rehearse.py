@@ -40,7 +40,7 @@ def report(name: str, folds: list, learnt: int) -> None:
 
 
 def frozen() -> None:
-    features = fl.features_of("cifar100/vit-base").base.features.unflatten(0, (60, -1))
+    features = fl.features_of("cifar100/vit-base").base.features.unflatten(0, (60, -1))[:, :50]
     turns = [features.roll((20 * turn, 12 * turn), (0, 1)) for turn in range(3)]
     report("vit-base", [(each[:40], each[40:]) for each in turns], learnt=38)
 

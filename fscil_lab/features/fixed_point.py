@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 NARROW, WIDE = 64, 512  # channels; the wider a feature, the more of its rounding averages away
-WIDE_STEP = 0.1  # as a share of a typical channel's standard deviation
+WIDE_STEP = 0.08  # as a share of a typical channel's standard deviation
 
 
 def packed(features: Tensor) -> dict[str, Tensor]:

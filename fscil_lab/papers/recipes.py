@@ -79,7 +79,7 @@ SHORT_MOTIC = MoTiC(**EQUAL_COST, epochs=20)
 # DINOv2-small at 112 px, which costs a twelfth of ViT-B. With no epoch it is the frozen encoder.
 TUNED = LoRA(epochs=2, train_images=50, test_images=30)
 
-FROZEN = {"cifar100/vit-base": 50}
+FROZEN = {"cifar100/vit-base": 75}
 """Pretrained encoders that are recorded as they are, with so many images of each base class."""
 
 RECIPES: dict[str, Recipe] = {
