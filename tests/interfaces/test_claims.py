@@ -128,3 +128,25 @@ def test_10(sweep):
     assert (np.diff(means("cosine")) > 0).all()
     assert means("last").argmax() > 0
     assert means("last")[-1] < means("last")[:-1].max() + 0.5
+
+
+def test_14():
+    vit = fl.features_of("cifar100/vit-base")
+    heads = "ncm", fl.LDA(shrinkage=1e6), "lda"
+    means, balanced, whitened = (fl.evaluate(vit, head=head).summary() for head in heads)
+    scratch = [fl.evaluate(MOTIC, head=head).summary() for head in ("ncm", "lda")]
+    assert all(each["new"] < each["base"] / 2 for each in scratch)
+    assert whitened["last"] - means["last"] > 10 > 2 > balanced["last"] - means["last"]
+    assert balanced["base"] < means["base"] < whitened["base"] < whitened["new"] + 6
+    assert means["new"] < balanced["new"] < whitened["new"]
+    assert whitened["first"] - balanced["first"] == pytest.approx(8, abs=1)
+    assert (86.06 - whitened["last"] < 1.3, 87.56 - whitened["last"] < 3) == (True, True)
+
+    frozen, tuned = (result_of(f"cifar100/dinov2_{name}") for name in ("frozen", "lora"))
+    assert frozen.setup.same_data(tuned.setup)
+    base, new = (tuned.summary()[key] - frozen.summary()[key] for key in ("base", "new"))
+    assert (round(new), base > new) == (9, True)
+    overlap = analysis.imagenet_overlap(frozen)
+    assert overlap["named in ImageNet-21k"][1] == 39
+    assert overlap.notes[0].endswith(": sea.")
+    assert vit.encoder.cost[1] > 200 * 2 * fl.encoder_of(MOTIC).cost[1]

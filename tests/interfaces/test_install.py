@@ -56,4 +56,4 @@ def test_lab_learn_and_predict(source, photos, tmp_path, monkeypatch):
         run_all(page, address, "00_start.ipynb")
         page.locator("img.widget-image").first.wait_for()
         assert "Traceback" not in page.inner_text(".jp-Notebook")
-    assert len(list((tmp_path / "course").glob("*.ipynb"))) == 14
+    assert len(list((tmp_path / "course").glob("*.ipynb"))) == 15
