@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fscil_lab.encoders.backbones import ALIASES
 from fscil_lab.evaluation.entries import Entry
 from fscil_lab.evaluation.metrics import plus_minus
 from fscil_lab.evaluation.quoted import Quoted, quoted_rows
@@ -14,6 +15,7 @@ from fscil_lab.tables import Table
 SCORES = {"Session 0": "first", "Last": "last", "Average": "average"}
 SCORES |= {"Base": "base", "New": "new", "Harmonic": "harmonic"}
 WEIGHTED = "Last, weighted"
+SHORT_NAMES = {full: short for short, full in ALIASES.items()}
 
 
 class Scales:
@@ -86,7 +88,7 @@ def _row(entry: Entry, first: Entry, scales: Scales) -> dict[str, Any]:
     row = {
         "model": entry.name,
         "source": scales.mark(entry.training or "not trained by us"),
-        "backbone": setup.backbone,
+        "backbone": SHORT_NAMES.get(setup.backbone, setup.backbone),
         "image size": setup.image_size,
         "parameters (M)": setup.parameters and setup.parameters / 1e6,
         "pretraining": setup.pretraining,
