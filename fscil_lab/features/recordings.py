@@ -43,7 +43,8 @@ def _records() -> dict[str, Path]:
 
 def names() -> list[str]:
     """Of the recordings that have an encoder."""
-    return [name for name, p in _records().items() if any(p.parent.glob(f"{p.stem}.*safetensors"))]
+    files = bundled("data").glob("*/*.safetensors")
+    return sorted(_records().keys() & {f"{p.parent.name}/{p.name.split('.')[0]}" for p in files})
 
 
 def is_sweep(name: str) -> bool:
@@ -105,7 +106,7 @@ class Recording:
         if not (frozen := self.about.get("frozen")):
             return self.encoder
         history = History(self.settings["backbone"], frozen["pretraining"], "frozen")
-        refusal = NeedsImages(f"This needs the images, and a recording holds none. {HOW_TO_GET}")
+        refusal = AbsentImages((), HOW_TO_GET).refusal()
         shape, size = (1, frozen["width"]), self.settings["image_size"]
         return StandIn(refusal, frozen["backbone"], history, shape, size, tuple(frozen["cost"]))
 
@@ -184,7 +185,7 @@ def recording(name: str) -> Recording:
 
 
 def class_token(name: str) -> Pretrained:
-    """A pretrained ViT without its mean patch, which would double the file and add nothing here."""
+    """A pretrained ViT without its mean patch, which would double the size of its recording."""
     encoder = Pretrained(name, token_blocks=())
     encoder.history = replace(encoder.history, scale="frozen")
     return encoder

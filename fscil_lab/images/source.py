@@ -111,17 +111,17 @@ class AbsentImages(Images):
     def __init__(self, ids: Sequence[str], how_to_get: str) -> None:
         self.ids, self.how_to_get = ids, how_to_get
 
-    def _refusal(self) -> FscilError:
+    def refusal(self) -> FscilError:
         return NeedsImages(f"This needs the images, and a recording holds none. {self.how_to_get}")
 
     def digests(self, rows: np.ndarray) -> np.ndarray:
-        raise self._refusal()
+        raise self.refusal()
 
     def signatures(self, rows: np.ndarray) -> np.ndarray:
-        raise self._refusal()
+        raise self.refusal()
 
     def read(self, rows: np.ndarray, transform: TestTransform) -> Tensor:
-        raise self._refusal()
+        raise self.refusal()
 
     def squares(self, rows: np.ndarray, size: int) -> Squares:
-        raise self._refusal()
+        raise self.refusal()
