@@ -54,7 +54,7 @@ def pays(x: Tensor, weight: Tensor) -> bool:
         x.device.type == "cpu"
         and x.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")  # bfloat16 is too coarse for it, and fast anyway
-        and max(height, width) <= LARGEST_MAP
+        and 1 < max(height, width) <= LARGEST_MAP
         and min(channels, len(weight)) >= 64
         and count >= 32
         and channels * max(height, width) <= 64 * count

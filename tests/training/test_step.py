@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fscil_lab as fl
 from fscil_lab import devices
-from fscil_lab.encoders.convolution import Conv3x3
+from fscil_lab.encoders.convolution import Conv, Conv3x3
 from fscil_lab.encoders.winograd import winograd_conv
 from fscil_lab.runs.stages import untrained_network
 from fscil_lab.training import muon, step
@@ -187,6 +187,15 @@ def test_winograd_is_the_same_convolution(height, width, seed):
     gradients = [torch.autograd.grad(y, [x, weight], plain.detach()) for y in (plain, ours)]
     for expected, got in [(plain, ours), *zip(*gradients, strict=True)]:
         assert (got - expected).norm() < 3e-4 * expected.norm()
+
+
+@given(st.sampled_from([1, 3]), st.integers(1, 2), st.integers(1, 3), st.integers(1, 3))
+def test_one_output_pixel_is_the_same_convolution(size, stride, height, width):
+    layer, x = Conv(5, 4, size, stride).double(), unit(3, 5, height, width).requires_grad_()
+    plain, ours = torch.nn.functional.conv2d(x, layer.weight, None, stride, size // 2), layer(x)
+    torch.testing.assert_close(ours, plain)
+    gradients = [torch.autograd.grad(y.square().sum(), [x, layer.weight]) for y in (ours, plain)]
+    torch.testing.assert_close(*gradients)
 
 
 def test_winograd_serves_training_and_never_evaluation():
