@@ -46,9 +46,10 @@ OTHERS = ["finetune", "baseline", "pass", "icarl", "joint"]
 OTHERS += ["cec", "sppr", "fact", "savc", "closer", "ncfscil"]
 LAMBDAS = (0, 0.5, 1, 1.5, 2.5, 4)
 
-# SSFE-Net's tables: its own networks and optimiser, on as many pixels and epochs as a CPU allows.
-SMALLER: Settings = {"image_size": 64, "stored_size": 128, "epochs": 40}
-HALF: Settings = SMALLER | {"epochs": 20}  # for those that see each image in several rotations
+# SSFE-Net's tables: its own networks and optimiser, for a fifth of its epochs, on as many pixels
+# as five hours of a slow core allow.
+SMALLER: Settings = {"image_size": 32, "stored_size": 64, "epochs": 30}
+SHORTER: Settings = SMALLER | {"epochs": 20}  # for those that see each image in several rotations
 STUDENT = SSFE(**SMALLER, teacher_epochs=10)
 EVOLVED = CEC(**SMALLER, meta_epochs=4)
 TEACHERS: dict[str, Settings] = {
@@ -102,8 +103,8 @@ RECIPES: dict[str, Recipe] = {
     "plantvillage/table3_cec": Recipe(EVOLVED, "paper"),
     "plantvillage/table3_ssfe": Recipe(STUDENT, "paper"),
     "plantvillage/table3_sppr": Recipe(SPPR(**SMALLER), "paper"),
-    "plantvillage/table3_pass": Recipe(PASS(**HALF, session_epochs=20), "paper"),
-    "plantvillage/table3_motic": Recipe(MoTiC(**HALF, form="paper"), "paper"),
+    "plantvillage/table3_pass": Recipe(PASS(**SHORTER, session_epochs=20), "paper"),
+    "plantvillage/table3_motic": Recipe(MoTiC(**SHORTER, form="paper"), "paper"),
     "plantvillage/table9_cec": Recipe(EVOLVED, "paper", base=20),
     "plantvillage/table9_ssfe": Recipe(STUDENT, "paper", base=20),
     **{
