@@ -80,13 +80,14 @@ def evaluate(
     """Score an encoder in every session. --set changes the head's settings."""
     with o.quiet_stdout():
         from fscil_lab.heads import as_head
-        from fscil_lab.runs.evaluate import evaluate_on
-        from fscil_lab.runs.models import open_model
+        from fscil_lab.runs.evaluate import evaluate_on, head_of
+        from fscil_lab.runs.models import mirrors, open_model
 
-        chosen = None
-        if head or settings:
-            chosen = as_head(head or "ncm").replace(**o.parse_settings(settings))
+        changes = o.parse_settings(settings)
+        chosen = as_head(head).replace(**changes) if head else None
         model = open_model(encoder, **stated)
+        if changes and not head:
+            chosen, mirror = head_of(model).replace(**changes), mirror or mirrors(model)
         how = {"head": chosen, "draws": draws, "mirror": mirror, "device": device}
         result = evaluate_on(model, dataset, data, split, **how)
     if as_json:

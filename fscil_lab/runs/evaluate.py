@@ -17,7 +17,7 @@ from fscil_lab.evaluation.sessions import run_sessions
 from fscil_lab.features import recordings
 from fscil_lab.features.features import Features
 from fscil_lab.features.recordings import Recording
-from fscil_lab.heads import NCM, OWN, HeadLike, as_head, head_named
+from fscil_lab.heads import NCM, OWN, Head, HeadLike, as_head, head_named
 from fscil_lab.heads.learner import FrozenLearner, Learner
 from fscil_lab.images.source import NeedsImages
 from fscil_lab.paths import PathLike
@@ -41,16 +41,24 @@ if TYPE_CHECKING:
     from fscil_lab.tables import Table
 
 
-def learner_for(model: Model, features: Features, head: HeadLike | None) -> Learner:
-    """The named head; or else that of the model's own result; or else class means."""
-    if head is not None:
-        return FrozenLearner(features, as_head(head))
+def head_of(model: Model) -> Head:
+    """The head of the model's own result, or else class means."""
     if isinstance(model, Recording):
-        return FrozenLearner(features, head_named(model.settings["head"]))
+        return head_named(model.settings["head"])
     if not isinstance(model, Run):
-        return FrozenLearner(features, NCM())
-    if model.settings["head"] != OWN:
-        return FrozenLearner(features, model.head)
+        return NCM()
+    if model.settings["head"] == OWN:
+        raise FscilError(
+            f"{model.about['title']}'s own head was trained with it, and has no settings to "
+            "change. Choose a head, such as bayes."
+        )
+    return model.head
+
+
+def learner_for(model: Model, features: Features, head: HeadLike | None) -> Learner:
+    """With the named head, or else as in the model's own result."""
+    if head is not None or not isinstance(model, Run) or model.settings["head"] != OWN:
+        return FrozenLearner(features, head_of(model) if head is None else as_head(head))
     benchmark = features.benchmark
     if benchmark.classes[: benchmark.protocol.base] != model.encoder.history.classes:
         raise FscilError(

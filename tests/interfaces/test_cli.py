@@ -5,6 +5,7 @@ import sys
 import pytest
 from helpers import cli
 
+import fscil_lab as fl
 from fscil_lab import lessons
 
 
@@ -31,6 +32,16 @@ def test_train_then_evaluate(tmp_path):
     assert [session["classes"] for session in stored["sessions"]] == [20, 30, 40]
     again = json.loads(cli("evaluate", "leaves", "--encoder", out, "--json").stdout)
     assert again.items() <= stored.items()
+
+
+def test_set_alone_changes_the_models_own_head():
+    done = cli(
+        "evaluate", "cifar100", "--encoder", "cifar100/fast", "--set", "favour_new=3", "--json"
+    )
+    by_hand = fl.evaluate(
+        "cifar100/fast", head=fl.Bayes(favour_new=3, prior_floor=1.5), mirror=True
+    )
+    assert json.loads(done.stdout)["last"] == by_hand.last != fl.evaluate("cifar100/fast").last
 
 
 def test_recording_needs_no_data(tmp_path):
