@@ -82,6 +82,6 @@ def _write_features(
 
 
 def write_about(stem: Path, about: Mapping[str, Any]) -> None:
-    storage.write_json(
-        stem.with_suffix(".json"), "recording", {**about, "recorded_by": __version__}
-    )
+    content = {**about, "recorded_by": __version__}
+    # Indented, its loss curves would take a line for each value, and `data/` is nearly full.
+    storage.write_json(stem.with_suffix(".json"), "recording", content, indent=None)

@@ -91,24 +91,17 @@ class Recording:
 
     @cached_property
     def encoder(self) -> Encoder:
-        """The trained encoder. A pretrained one is downloaded, once."""
-        if "frozen" in self.about:
-            return class_token(self.settings["backbone"])
+        """The trained encoder."""
         encoder = Encoder.load(self.stem.with_suffix(".safetensors"))
         tensors, about = storage.read_tensors(self.stem.with_name(PICTURES), "recording")
         signatures = tensors["signatures"].numpy()
         encoder.history = replace(encoder.history, signatures=signatures, trained=about["trained"])
         return encoder
 
-    @cached_property
+    @property
     def described(self) -> Encoder:
-        """What labels its results: the encoder, or a stand-in for one that would be a download."""
-        if not (frozen := self.about.get("frozen")):
-            return self.encoder
-        history = History(self.settings["backbone"], frozen["pretraining"], "frozen")
-        refusal = AbsentImages((), HOW_TO_GET).refusal()
-        shape, size = (1, frozen["width"]), self.settings["image_size"]
-        return StandIn(refusal, frozen["backbone"], history, shape, size, tuple(frozen["cost"]))
+        """What labels its results."""
+        return self.encoder
 
     @property
     def dataset(self) -> str:
@@ -150,8 +143,6 @@ class Recording:
         )
         if whole.protocol.shots > POOL:
             raise NeedsImages(f"A recording holds {POOL} images of each new class. {HOW_TO_GET}")
-        if "frozen" in self.about:
-            whole = fewer_base_images(whole, self.settings["train_images"])
         return replace(whole, pool=recorded_pool(whole))
 
     def features(self, mirror: bool = False, **protocol: int | None) -> Features:
@@ -164,6 +155,30 @@ class Recording:
     def __repr__(self) -> str:
         history = self.described.history
         return f"Recording {self.name}: {history.name}, {history.scale}"
+
+
+class FrozenRecording(Recording):
+    """A pretrained encoder as its makers left it. Only its features ship."""
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """It is downloaded, once."""
+        return class_token(self.settings["backbone"])
+
+    @cached_property
+    def described(self) -> Encoder:
+        """A stand-in for the encoder, so that a score needs no download."""
+        frozen, refusal = self.about["frozen"], AbsentImages((), HOW_TO_GET).refusal()
+        history = History(self.settings["backbone"], frozen["pretraining"], "frozen")
+        shape, size = (1, frozen["width"]), self.settings["image_size"]
+        return StandIn(refusal, frozen["backbone"], history, shape, size, tuple(frozen["cost"]))
+
+    def benchmark(
+        self, ways: int | None = None, shots: int | None = None, sessions: int | None = None
+    ) -> Benchmark:
+        """With only the base images that it has features of."""
+        whole = super().benchmark(ways, shots, sessions)
+        return fewer_base_images(whole, self.settings["train_images"])
 
 
 def recording(name: str) -> Recording:
@@ -181,7 +196,8 @@ def recording(name: str) -> Recording:
         200
     """
     check_choice("recording", name, names())
-    return Recording(name, bundled("data", name))
+    kind = FrozenRecording if "frozen" in about(name) else Recording
+    return kind(name, bundled("data", name))
 
 
 def class_token(name: str) -> Pretrained:

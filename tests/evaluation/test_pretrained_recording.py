@@ -10,6 +10,7 @@ import fscil_lab as fl
 from fscil_lab.encoders import backbones
 from fscil_lab.features import recording_files, recordings
 from fscil_lab.features.fixed_point import packed, unpacked
+from fscil_lab.features.recordings import FrozenRecording
 from fscil_lab.paths import bundled
 
 VIT = "cifar100/vit-base"
@@ -45,7 +46,7 @@ def test_recording_scores_as_the_images_do(cifar, tmp_path, monkeypatch):
     pixels = fl.Encoder.of(nn.Flatten(), 14, name="pixels", pretraining="nothing much")
     monkeypatch.setattr(recording_files, "class_token", lambda name: pixels)
     recording_files.record_frozen(tmp_path / "pixels", "pixels", 6, cifar, {})
-    recorded = fl.evaluate(fl.Recording("cifar100/pixels", tmp_path / "pixels"))
+    recorded = fl.evaluate(FrozenRecording("cifar100/pixels", tmp_path / "pixels"))
     direct = fl.evaluate(pixels, cifar.subset(train=6), head="lda")
     assert recorded.last == pytest.approx(direct.last, abs=0.3)
     assert (recorded.predictions[-1] == direct.predictions[-1]).mean() > 0.85
