@@ -61,7 +61,7 @@ TEACHERS: dict[str, Settings] = {
     "resnet101": {"teacher": "resnet101"},
     "resnet101_no_kd": {"teacher": "resnet101", "kd": False},
     "true_kl": {"distillation": "kl"},
-    "long_teacher": {"teacher_epochs": 30},
+    "long_teacher": {"teacher": "resnet18", "teacher_epochs": 50},
 }
 
 # MoTiC's tables: its ResNet-20 under `fast`'s optimiser, with class means. Epochs are set so that
@@ -103,7 +103,7 @@ RECIPES: dict[str, Recipe] = {
     "plantvillage/table3_cec": Recipe(EVOLVED, "paper"),
     "plantvillage/table3_ssfe": Recipe(STUDENT, "paper"),
     "plantvillage/table3_sppr": Recipe(SPPR(**SMALLER), "paper"),
-    "plantvillage/table3_pass": Recipe(PASS(**SHORTER, session_epochs=20), "paper"),
+    "plantvillage/table3_pass": Recipe(PASS(**SHORTER), "paper"),
     "plantvillage/table3_motic": Recipe(MoTiC(**SHORTER, form="paper"), "paper"),
     "plantvillage/table9_cec": Recipe(EVOLVED, "paper", base=20),
     "plantvillage/table9_ssfe": Recipe(STUDENT, "paper", base=20),
