@@ -33,7 +33,7 @@ def comparison(evidence: Evidence) -> Drawn:
     measured = [our_rows(evidence, "motic", number) for number in tables]
     figure = Sheet(11, 5.2 + 0.2 * sum(map(len, measured)))
     keys: dict[str, Any] = {}
-    colours = iter(style.distinct_colours([o.entry.name for rows in measured for o in rows]))
+    colours = iter(style.distinct_colours([o.name for rows in measured for o in rows]))
     for ax, number, rows in zip(figure.subplots(1, 3), tables, measured, strict=True):
         entries = published.entries(paper="motic", table=number)
         unusable = set(entries[~entries["usable"]]["method"])
@@ -46,7 +46,7 @@ def comparison(evidence: Evidence) -> Drawn:
         for ours in rows:
             marker = style.MARKERS[len(keys) % len(style.MARKERS)]
             curve = ours.entry.curves().mean(0)
-            label = f"{ours.entry.name}: {curve[-1]:.1f}, {scales.mark(ours.scale)}"
+            label = f"{ours.name}: {curve[-1]:.1f}, {scales.mark(ours.scale)}"
             (keys[label],) = ax.plot(curve, color=next(colours), lw=1.4, marker=marker, zorder=3)
         session_axes(ax, curves.shape[1] - 1, top=None)
         ax.set_title(title("motic", number).replace(", ", "\n", 1), fontsize=9)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ class Ours:
     entry: Entry
     run: Scored
     """The first of them."""
+    recipe: str
+    """Its network and preset, where the table has others too."""
+
+    @property
+    def name(self) -> str:
+        return self.entry.name + self.recipe
 
     @property
     def about(self) -> Mapping[str, Any]:
@@ -41,7 +48,7 @@ class Ours:
     def metrics(self) -> dict[str, str]:
         """What follows its name in each of its rows, and the score in that row."""
         weighted = self.entry.first.sessions[0].weighted is not None
-        return {"": "accuracy"} | ({WEIGHTED: "weighted"} if weighted else {})
+        return ({WEIGHTED: "weighted"} if weighted else {}) | {"": "accuracy"}
 
     @property
     def scale(self) -> str:
@@ -56,15 +63,17 @@ class Ours:
 
 
 def rows_of(runs: Iterable[Scored]) -> list[Ours]:
-    """The recorded rows and then the user's; a method's together, by the settings that differ."""
-    by_result = {id(run.result): run for run in runs}
-    rows = []
-    for recorded in (True, False):
-        results = [run.result for run in by_result.values() if run.recorded == recorded]
-        models = [result.setup.model for result in results]
-        made = entries(("", result) for result in results)
+    """Like with like: a block for each network and preset, the recorded ones and `paper` first."""
+    blocks: dict[tuple[bool, str], dict[int, Scored]] = {}
+    for run in sorted(runs, key=lambda run: (not run.recorded, run.about["preset"] != "paper")):
+        recipe = f" ({run.result.setup.backbone.replace('_', ' ')}, {run.about['preset']})"
+        blocks.setdefault((run.recorded, recipe), {})[id(run.result)] = run
+    several, rows = len({recipe for _, recipe in blocks}) > 1, []
+    for (_, recipe), block in blocks.items():
+        models = [run.result.setup.model for run in block.values()]
+        made = entries(("", run.result) for run in block.values())
         made.sort(key=lambda entry: (models.index(entry.first.setup.model), entry.point))
-        rows += [Ours(entry, by_result[id(entry.first)]) for entry in made]
+        rows += [Ours(entry, block[id(entry.first)], recipe * several) for entry in made]
     return rows
 
 
@@ -124,9 +133,11 @@ def accuracy_table(evidence: Evidence, paper: str, number: int) -> Made:
         sessions = curve.rename(str).to_dict()
         rows.rows.append({"method": method, "source": QUOTED, **sessions, **printed})
     has = set(entries["metric"])
-    for ours in our_rows(evidence, paper, number):
-        for suffix, metric in ours.metrics.items():
-            row: dict[str, Any] = {"method": ours.entry.name + suffix, "source": rows.source(ours)}
+    measured = our_rows(evidence, paper, number)
+    # The weighted rows come first, next to the quoted ones that they compare with.
+    for suffix, ours in product((WEIGHTED, ""), measured):
+        if metric := ours.metrics.get(suffix):
+            row: dict[str, Any] = {"method": ours.name + suffix, "source": rows.source(ours)}
             curve = ours.entry.curves(metric)
             for session, values in enumerate(curve.T):
                 row |= mean_cells(str(session), values)
@@ -161,7 +172,7 @@ def motic_ablation(evidence: Evidence) -> Made:
     runs = [run for run in evidence.scored_on("cifar100") if run.result.protocol.base == 60]
     runs += evidence.elsewhere(["cifar100"])
     for ours in rows_of(run for run in runs if run.about["method"] == "motic"):
-        row = {"data": _data(ours), "model": ours.entry.name, "source": rows.source(ours)}
+        row = {"data": _data(ours), "model": ours.name, "source": rows.source(ours)}
         row |= {heading: "yes" * ours.run.settings[switch] for switch, heading in SWITCHES.items()}
         for key in columns.values():
             row |= ours.entry.cells(key.capitalize(), lambda r, key=key: r.summary()[key])  # type: ignore[misc]
@@ -198,21 +209,23 @@ def ssfe_ablation(evidence: Evidence) -> Made:
     for dataset in titles:
         default = DATASETS[dataset].PROTOCOLS[0]
         runs = [r for r in evidence.scored_on(dataset) if r.result.protocol == default] + runs
-    for ours in rows_of(run for run in runs if run.about["method"] == "ssfe"):
+    runs = [run for run in runs if run.about["method"] == "ssfe"]
+    runs.sort(key=lambda run: (run.settings["teacher"] != "none", run.settings["kd"]))  # as printed
+    for ours in rows_of(runs):
         settings = ours.run.settings
         setting = _teacher(settings["teacher"], settings["kd"], settings["teacher_shots"])
         if settings["teacher"] != "none":
-            setting += " (true KL)" * (settings["kd"] and settings["distillation"] == "kl")
+            setting += ", true KL" * (settings["kd"] and settings["distillation"] == "kl")
             setting += f", {settings['teacher_epochs']} epochs"
-        metric = list(ours.metrics.values())[-1]  # weighted, if it has that
+        metric = next(iter(ours.metrics.values()))  # weighted, if it has that
         name = titles.get(ours.entry.first.setup.dataset, _data(ours))
-        row = {"teacher": setting, "source": rows.source(ours)}
+        row = {"teacher": setting + ours.recipe, "source": rows.source(ours)}
         row |= mean_cells(f"{name} (%)", ours.entry.curves(metric)[:, 0])
         rows.rows.append(row | mean_cells("Our last session (%)", ours.entry.curves(metric)[:, -1]))
     caption = (
         "SSFE-Net Table 6. Session 0 accuracy (%), and the student's quoted training time (s) on "
         "one A5000. KD is knowledge distillation. Our PlantVillage scores count each class by "
-        "its size in the paper's test set."
+        "its size in the paper's test set. Brackets name the student's network and preset."
     )
     named = entries.assign(method=entries["dataset"].map(titles))
     rows.weighted = False  # the caption says so

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import subprocess
+from itertools import groupby
 
 import pytest
 from helpers import cli, same_weights
@@ -31,8 +32,10 @@ def test_every_item_is_written_and_says_what_it_is(exported):
         row["item"]: row["evidence"]
         for row in json.loads((exported / "index.json").read_text())["items"]
     }
-    chosen = [evidence[name] for name in ("motic_fig5", "motic_fig6", "ssfe_table3", "ssfe_table1")]
-    assert chosen == ["drawn on leaves", "measured", "measured and quoted", "quoted"]
+    chosen = [evidence[name] for name in ("motic_fig5", "motic_fig6", "ssfe_table1")]
+    assert chosen == ["drawn on leaves", "measured", "quoted"]
+    both = ("motic_table3", "motic_table4", "ssfe_table3", "ssfe_table6", "ssfe_table9")
+    assert {evidence[name] for name in both} == {"measured and quoted"}
     about = json.loads((exported / "motic_fig6.json").read_text())
     assert (about["seed"], len(about["samples"])) == (0, 400)
 
@@ -47,6 +50,14 @@ def test_tables_hold_every_printed_number(exported):
         ]
         assert sorted(cells) == pytest.approx(sorted(entries["value"]))
     assert "68.88" in (exported / "motic_table3.tex").read_text()
+
+
+def test_our_rows_stand_like_with_like():
+    table = papers.make("ssfe_table3")
+    ours = table[table["source"] != "quoted"]["method"]
+    blocks = [block for block, _ in groupby(ours.str.extract(r"\((.*)")[0])]
+    recipes = "resnet18, paper)", "resnet9, fast)"
+    assert blocks == [recipe + score for score in (", weighted", "") for recipe in recipes]
 
 
 def compiles(folder, body):
