@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fscil_lab import storage
 from fscil_lab.classifier.fit import Fit
-from fscil_lab.encoders import Encoder, virtual_images
+from fscil_lab.encoders import Encoder
 from fscil_lab.encoders.low_rank import merge_updates
 from fscil_lab.errors import FscilError
 from fscil_lab.features.extract import frozen_copy, mirror_mean
@@ -31,15 +31,11 @@ class Answering(nn.Module):
         self.order = torch.tensor([position[name] for name in classes])
 
     def forward(self, pixels: Tensor) -> Tensor:
-        encoder = self.encoder
-
         def encode(flipped: bool) -> Tensor:
-            shown = pixels.flip(-1) if flipped else pixels
-            return encoder(virtual_images(shown, encoder.rotations, encoder.colour_orders)[0])[None]
+            return self.encoder.embed(pixels.flip(-1) if flipped else pixels)
 
-        return (self.scale * self.scores(mirror_mean(encode, self.mirror))[0, self.order]).softmax(
-            0
-        )
+        scores = self.scores(mirror_mean(encode, self.mirror))[0, self.order]
+        return (self.scale * scores).softmax(0)
 
 
 def _preprocessing(transform: TestTransform, ir_version: int) -> str:

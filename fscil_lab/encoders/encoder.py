@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fscil_lab import storage
@@ -94,6 +95,7 @@ class Encoder(nn.Module):
         rotations: M, the rotated copies of an image whose scores are fused (MoTiC's Eq. 14).
         token_blocks: of a ViT, the blocks whose class token and mean patch are joined as its
             feature. With none, the feature is the network's output.
+        zoom: above 1, `embed` averages each feature with that of the image so much enlarged.
         history: what it was trained on.
 
     Example:
@@ -120,6 +122,7 @@ class Encoder(nn.Module):
         self.network, self.backbone, self.transform = network, backbone, transform
         self.rotations, self.colour_orders = rotations, 1
         self.token_blocks: tuple[int, ...] = ()
+        self.zoom = 1.0
         self.own = own
         """Whether the network is the user's code, which no file of ours holds."""
         self.history = History()
@@ -215,6 +218,22 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self._features(self.normalise(images)).float()
 
+    @property
+    def test_sizes(self) -> list[int]:
+        """The sides at which `embed` shows an image to the network."""
+        return sorted({self.transform.size, round(self.zoom * self.transform.size)})
+
+    def embed(self, images: Tensor) -> Tensor:
+        """What a head gets: test images (N, 3, H, W) -> (N, M, d), for their M virtual images."""
+        enlarged = [
+            F.interpolate(images.float(), size, mode="bilinear") for size in self.test_sizes[1:]
+        ]
+        features = []
+        for shown in (images, *enlarged):
+            copies = virtual_images(shown, self.rotations, self.colour_orders)
+            features.append(self(copies.flatten(0, 1)).unflatten(0, copies.shape[:2]))
+        return torch.stack(features).mean(0)
+
     def _features(self, normalised: Tensor) -> Tensor:
         if self.token_blocks:
             return joined_tokens(self.network, normalised, self.token_blocks)
@@ -240,7 +259,7 @@ class Encoder(nn.Module):
         except (RuntimeError, AssertionError) as error:
             raise FscilError(
                 f"{self.backbone} cannot take images of {size} px ({error}). Set image_size to "
-                "the size that it was made for."
+                "the size that it was made for, with no size_schedule and no test_zoom."
             ) from error
         finally:
             for module, training in modes:
@@ -270,8 +289,8 @@ class Encoder(nn.Module):
             for layer in self.modules():
                 if isinstance(layer, nn.Conv2d | nn.Linear):
                     hooks.enter_context(layer.register_forward_hook(count))
-            if parameters:
-                self.probe()
+            for size in self.test_sizes if parameters else ():
+                self.probe(size)
         return parameters, sum(products)  # each is two FLOPs, and the probe has two images
 
     @property
@@ -302,7 +321,7 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """Names its weights and preprocessing, the same on every machine. Not its code."""
         settings = [self.backbone, asdict(self.transform), self.normalisation, self.copies]
-        settings += self.token_blocks
+        settings += [*self.token_blocks, *self.test_sizes[1:]]
         return storage.digest(settings, storage.checksum(self.network.state_dict()))
 
     def __repr__(self) -> str:

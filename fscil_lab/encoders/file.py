@@ -54,6 +54,7 @@ def contents(encoder: Encoder, half: bool = False) -> tuple[dict[str, Tensor], d
         "own": encoder.own,
         "colour_orders": encoder.colour_orders,
         "token_blocks": encoder.token_blocks,
+        "zoom": encoder.zoom,
         "low_rank": ranks,
         "fetched": fetched,
         "probe": _encoded(encoder.probe().numpy(), "<f4"),
@@ -102,6 +103,7 @@ def restore(
     encoder.history = History(**seen | arrays)
     encoder.colour_orders = about.get("colour_orders", 1)
     encoder.token_blocks = tuple(about.get("token_blocks", ()))
+    encoder.zoom = about.get("zoom", 1.0)
     _check_probe(path, encoder, about)
     return encoder.eval()
 

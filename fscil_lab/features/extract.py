@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from fscil_lab import storage
 from fscil_lab.devices import setting, training_dtype
-from fscil_lab.encoders import Encoder, virtual_images
+from fscil_lab.encoders import Encoder
 from fscil_lab.encoders.low_rank import merge_updates
 from fscil_lab.errors import FscilError
 from fscil_lab.images.source import Images
@@ -29,7 +29,7 @@ LARGE = 15_000_000  # parameters
 
 
 def batch_size(encoder: Encoder, device: torch.device) -> int:
-    return max(8, BATCH_PIXELS[device.type] // (encoder.copies * encoder.transform.size**2))
+    return max(8, BATCH_PIXELS[device.type] // (encoder.copies * encoder.test_sizes[-1] ** 2))
 
 
 def frozen_copy(encoder: Encoder, device: torch.device) -> Encoder:
@@ -80,9 +80,7 @@ class Embedder:
         encoder, half = self.encoder, self.dtype != torch.float32
         precision = torch.autocast(self.device.type, self.dtype) if half else full_precision()
         with torch.no_grad(), precision:
-            images = (images.flip(-1) if flipped else images).to(self.device)
-            copies = virtual_images(images, encoder.rotations, encoder.colour_orders)
-            features = encoder(copies.flatten(0, 1)).unflatten(0, copies.shape[:2]).cpu()
+            features = encoder.embed((images.flip(-1) if flipped else images).to(self.device)).cpu()
         if not features.isfinite().all():
             raise FscilError(f"{encoder!r} gives features that are not finite.")
         return features
@@ -141,5 +139,5 @@ def _cache_key(encoder: Encoder, device: torch.device, flipped: bool) -> list | 
     """The weights, the network's code and its input; None if that code cannot be identified."""
     if (network := identify(encoder.network)) is None:
         return None
-    inputs = vars(encoder.transform), encoder.normalisation, encoder.copies, flipped
+    inputs = vars(encoder.transform), encoder.zoom, encoder.normalisation, encoder.copies, flipped
     return [network, inputs, encoder.token_blocks, str(extraction_dtype(encoder, device))]

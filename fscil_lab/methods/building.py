@@ -24,7 +24,8 @@ def build_encoder(method: Method) -> Encoder:
     own = not isinstance(method.backbone, str)
     encoder = Encoder(network, backbone_name(method.backbone), transform, colours, own=own)
     encoder.token_blocks = (-1,) if method.patch_mean and has_tokens(network) else ()
-    for size in {*method.image_sizes, method.image_size}:
+    encoder.zoom = method.test_zoom
+    for size in {*method.image_sizes, *encoder.test_sizes}:
         encoder.width = encoder.probe(size).shape[1]
     encoder.history = History(pretraining=pretraining_of(network) if method.pretrained else "none")
     return encoder

@@ -34,7 +34,8 @@ class LoRA(Method):
     presets = (
         Preset(ALL, backbone="vit-base", pretrained=True, patch_mean=True, **sizes(224, 256, 224)),
         Preset(ALL, **ADAMW, **MILD, lr=1e-2, encoder_lr=1e-3, batch_size=32, logit_scale=16),
-        Preset(ALL, size_schedule=(), views=1, drop_last=True, head="lda", mirror=False),
+        Preset(ALL, size_schedule=(), views=1, drop_last=True),
+        Preset(ALL, head="lda", mirror=False, test_zoom=1),
         Preset("paper best", epochs=3),
         Preset("fast", epochs=1, train_images=100),
         Preset("quick", backbone="dinov2-small", **sizes(112, 128, 112), epochs=1, train_images=20),

@@ -1,11 +1,11 @@
 """What every method is: its settings, its presets, and the five hooks of a training step."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import field_serializer, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 from torch import Tensor
 
 from fscil_lab.config import Count, Pixels, Positive
@@ -74,6 +74,9 @@ class Method(TrainingSettings):
     """The test transform scales an image to this, and then cuts out `image_size`."""
     test_squash: bool = True
     """Scale both edges of a test image to `test_resize`, or only the short one."""
+    test_zoom: Annotated[float, Field(ge=1, le=2)] = 1.0
+    """Above 1, average each feature with that of the image so much enlarged. Random crops enlarge
+    objects in training, so a network knows them best at more than their size."""
     logit_scale: Positive = 32.0
     """s = 1/τ, which turns the classifier's cosines into logits."""
     head: Any = "ncm"

@@ -124,6 +124,8 @@ def _following(preset: dict[str, Choice], wanted: dict[str, Choice]) -> dict[str
     follows: dict[str, Settings] = {
         "image_size": {key: round(zoom * old[key]) for key in ("stored_size", "test_resize")},
         "epochs": {"milestones": tuple(max(1, round(pace * epoch)) for epoch in old["milestones"])},
+        # Without a schedule, the network may be one that takes a single size.
+        "size_schedule": {} if new["size_schedule"] else {"test_zoom": 1.0},
         "pretrained": {},
     }
     if new["pretrained"]:

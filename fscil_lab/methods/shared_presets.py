@@ -88,6 +88,7 @@ TUNED = [
     Preset("fast best", on="cifar100", **sizes(32, 32, 32), epochs=56, batch_size=128),
     Preset("fast best", on="cifar100", crop="pad_or_resized", crop_area=0.5, crop_ratio=1),
     Preset("fast best", on="cifar100", auto_augment="cifar10", auto_augment_probability=0.5),
+    Preset("fast best", on="cifar100", test_zoom=1.375),
     Preset("fast", on="cifar100", muon_lr=0.035),
     Preset("best", on="cifar100", backbone="resnet12", epochs=200, muon_lr=0.015),
     Preset("fast best", on=LIKE_PLANTVILLAGE, logit_scale=16, batch_size=64, auto_augment="none"),

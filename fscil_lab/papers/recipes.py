@@ -66,7 +66,8 @@ TEACHERS: dict[str, Settings] = {
 
 # MoTiC's tables: its ResNet-20 under `fast`'s optimiser, with class means. Epochs are set so that
 # each method passes about as many images through the network as MoTiC's 20 do.
-EQUAL_COST: Settings = {"backbone": "resnet20", "head": "ncm", "mirror": False, "muon_lr": 0.04}
+EQUAL_COST: Settings = {"backbone": "resnet20", "head": "ncm", "mirror": False, "test_zoom": 1}
+EQUAL_COST |= {"muon_lr": 0.04}
 OWN_HEAD: Settings = EQUAL_COST | {"head": "own"}
 RIVALS = {
     "baseline": Baseline(**EQUAL_COST, epochs=53),

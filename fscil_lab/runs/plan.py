@@ -22,7 +22,7 @@ from fscil_lab.training.runtime import PRECISIONS
 
 def for_training(method: Method) -> Method:
     """Without the settings that only score, so that they cannot change what is trained."""
-    return method.replace(head="ncm", mirror=False, test_images=0)
+    return method.replace(head="ncm", mirror=False, test_zoom=1, test_images=0)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from fscil_lab.runs import run as files
 from fscil_lab.runs.plan import Plan, for_training
 from fscil_lab.runs.records import TrainingRecord
 from fscil_lab.runs.run import Run
-from fscil_lab.runs.stages import BaseSession, Trained, learner_of
+from fscil_lab.runs.stages import BaseSession, Trained, learner_of, seeded_network
 from fscil_lab.training.callbacks import Callback, as_callback
 from fscil_lab.training.checkpoint import Checkpoint
 from fscil_lab.training.runtime import Runtime
@@ -181,12 +181,16 @@ def _train_into(
     checkpoint = Checkpoint(folder / files.CHECKPOINT, plan.identity)
     trainer = Trainer(runtime, seed, callback, checkpoint, plan.folder_in(folder).name)
     base_session = BaseSession(benchmark, trainer, plan.precision, force)
+    if method.test_zoom > 1:  # a network that cannot take that size is refused before it trains
+        seeded_network(method, benchmark.protocol.base, seed)
     network, training = twin or base_session.train(for_training(method))
     encoder, preset = network.encoder, method.describe_preset(plan.record["preset"], benchmark.name)
+    encoder.zoom = method.test_zoom
+    enlarged = "".join(f", tested at {size} px too" for size in encoder.test_sizes[1:])
     encoder.history = replace(
         with_pictures(encoder.history, benchmark),
         name=method.label,
-        scale=f"{preset}, {method.epochs} epochs at {method.image_size} px",
+        scale=f"{preset}, {method.epochs} epochs at {method.image_size} px{enlarged}",
         seed=seed,
     )
     features = Features(encoder, benchmark, method.mirror, runtime.device)
