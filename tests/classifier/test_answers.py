@@ -145,11 +145,13 @@ def test_every_class_gets_a_safe_folder_of_its_own(names):
     ]
 
 
-@pytest.mark.parametrize(("head", "mirror"), [("lda", False), ("bayes", True)])
-def test_export_agrees_with_predict(tmp_path, head, mirror):
+@pytest.mark.parametrize(("head", "mirror", "zoom"), [("lda", False, 1), ("bayes", True, 1.5)])
+def test_export_agrees_with_predict(tmp_path, head, mirror, zoom):
     onnxruntime = pytest.importorskip("onnxruntime")
     photos = fl.demo_photos(tmp_path / "photos")
-    model = fl.Classifier(ENCODER, head=head, mirror=mirror)
+    encoder = fl.recording(ENCODER).encoder
+    encoder.zoom = zoom
+    model = fl.Classifier(encoder, head=head, mirror=mirror)
     for week in ("week 2", "week 1"):
         model.learn(photos / week)
     model.export(tmp_path / "m.onnx")
