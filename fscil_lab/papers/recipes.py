@@ -64,19 +64,20 @@ TEACHERS: dict[str, Settings] = {
     "long_teacher": {"teacher": "resnet18", "teacher_epochs": 50},
 }
 
-# MoTiC's tables: its ResNet-20 under `fast`'s optimiser, with class means. Epochs are set so that
-# each method passes about as many images through the network as MoTiC's 20 do.
-EQUAL_COST: Settings = {"backbone": "resnet20", "head": "ncm", "mirror": False, "test_zoom": 1}
-EQUAL_COST |= {"muon_lr": 0.04}
+# MoTiC's tables: its ResNet-20 under `fast`'s optimiser, with mirrored class means. The rate and
+# the mild augmentation are those that validation favoured for short runs. Epochs are set so that
+# each method passes about as many images through the network as MoTiC's 14 do.
+EQUAL_COST: Settings = {"backbone": "resnet20", "head": "ncm", "test_zoom": 1}
+EQUAL_COST |= {"muon_lr": 0.07, "auto_augment": "none"}
 OWN_HEAD: Settings = EQUAL_COST | {"head": "own"}
 RIVALS = {
-    "baseline": Baseline(**EQUAL_COST, epochs=53),
-    "cec": CEC(**OWN_HEAD, epochs=40, meta_epochs=10),
-    "fact": FACT(**OWN_HEAD, epochs=42),
-    "savc": SAVC(**EQUAL_COST, epochs=16),
-    "closer": CLOSER(**EQUAL_COST, epochs=27),
+    "baseline": Baseline(**EQUAL_COST, epochs=37),
+    "cec": CEC(**OWN_HEAD, epochs=28, meta_epochs=7),
+    "fact": FACT(**OWN_HEAD, epochs=29),
+    "savc": SAVC(**EQUAL_COST, epochs=11),
+    "closer": CLOSER(**EQUAL_COST, epochs=19),
 }
-SHORT_MOTIC = MoTiC(**EQUAL_COST, epochs=20)
+SHORT_MOTIC = MoTiC(**EQUAL_COST, epochs=14)
 
 # DINOv2-small at 112 px, which costs a twelfth of ViT-B. With no epoch it is the frozen encoder.
 TUNED = LoRA(epochs=2, train_images=50, test_images=30)
