@@ -16,8 +16,10 @@ CANDIDATES = {
     "the preset": ({}, 1),
     "no rotations": ({"virtual": False}, 0.6),
     "no growing sizes": ({"size_schedule": (1,)}, 1.7),
+    "no test zoom": ({"test_zoom": 1}, 1),
     "no AutoAugment": ({"auto_augment": "none"}, 1),
     "scale 16, λ_MoTi 1.5": ({"logit_scale": 16, "lambda_moti": 1.5}, 1),
+    "λ_ssc 0.3": ({"lambda_ssc": 0.3}, 1),
     "Muon 0.07": ({"muon_lr": 0.07}, 1),
     "the released form": ({"form": "released"}, 2.3),
 }

@@ -157,7 +157,7 @@ class LayerCKA:
 
     def save(self, path: Path, command: str) -> None:
         matrices = {name: getattr(self, name).round(4).tolist() for name in ("biased", "unbiased")}
-        storage.write_json(path, "cka", asdict(self) | matrices | {"command": command})
+        storage.write_json(path, "cka", asdict(self) | matrices | {"command": command}, indent=None)
 
     def __repr__(self) -> str:
         means = [f"{name}: {self.between_blocks(name):.3f}" for name in self.layers]
