@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 import fscil_lab as fl
 from fscil_lab.methods.ssfe import Teacher
@@ -59,14 +60,16 @@ def report(run: fl.Run) -> None:
     rows = rows[np.argsort(benchmark.labels[rows], kind="stable")]
     images = benchmark.images.read(rows, trained.encoder.transform)
     teachers = [Teacher(network.encoder, network.converter) for network in (trained, untrained)]
-    with torch.no_grad():
-        # The untrained one gets BatchNorm's statistics, to be a fair control.
-        torch.optim.swa_utils.update_bn([images[::5]], torch.nn.Sequential(*teachers[1]))
-        taught = [torch.cat(list(map(teacher.eval(), images.split(100)))) for teacher in teachers]
-    knows, knew = (five_shot(features.view(classes, each, -1)) for features in taught)
+    # The untrained one gets BatchNorm's statistics, to be a fair control.
+    torch.optim.swa_utils.update_bn([images[::5]], torch.nn.Sequential(*teachers[1]))
     print(f"{run.result.setup.model}, {method.teacher} for {method.teacher_epochs} epochs")
     print(f"  spread {record['curves']['spread'][-1]:.2f}, loss {record['curves']['ssl'][-1]:.2f}")
-    print(f"  five-shot accuracy of t: {knows:.1f}, and untrained {knew:.1f}")
+    # Its views differ in colour, so it is taught to ignore that.
+    for kind, shown in ("colour", images), ("grey", rgb_to_grayscale(images, 3)):
+        with torch.no_grad():
+            taught = [torch.cat(list(map(net.eval(), shown.split(100)))) for net in teachers]
+        knows, knew = (five_shot(features.unflatten(0, (classes, -1))) for features in taught)
+        print(f"  five-shot accuracy of t in {kind}: {knows:.1f}, and untrained {knew:.1f}")
 
     labels = benchmark.labels[benchmark.base]
     loader = Loader(method, benchmark.images, benchmark.base, labels, 0, runtime.device)
