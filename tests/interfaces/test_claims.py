@@ -88,8 +88,20 @@ def test_05():
     quoted = table[table["source"] == "quoted"].set_index("method")["3"]
     assert 0 < quoted["SSFE-Net"] - quoted["CEC"] < 2
     assert result_of("plantvillage/motic").last > result_of("plantvillage/ssfe").last + 4
-    first = fl.papers.make("ssfe_table6")["PlantVillage (%)"]
+    cec, ssfe, baseline = (
+        result_of(f"plantvillage/table3_{name}").sessions[-1].weighted
+        for name in ("cec", "ssfe", "baseline")
+    )
+    assert (cec > ssfe + 2, abs(ssfe - baseline) < 1) == (True, True)
+
+    table = fl.papers.make("ssfe_table6")
+    first = table["PlantVillage (%)"]
     assert round(first[7] - first[0]) == 2
+    ours = first[table["teacher"].str.contains("resnet18")]
+    gains = ours.iloc[1:] - ours.iloc[0]
+    assert table["teacher"][ours.index[0]].startswith("no teacher")
+    assert -3 < gains.min() < -1 < gains.mean() < 1 < gains.max() < 3
+    assert abs(gains[table["teacher"].str.contains("50 epochs")].item()) < 1
 
 
 def test_07_on_leaves():
