@@ -171,4 +171,5 @@ def describe_scale(settings: Sequence[Mapping[str, Any]], preset: str, seeds: in
         " or ".join(dict.fromkeys(str(readable(each[key])) for each in settings))
         for key in ("backbone", "image_size", "epochs")
     )
-    return f"{preset} preset, {backbone} at {size} px, {epochs} epochs, {seeds} seed(s)"
+    counted = f"{seeds} seed" + "s" * (seeds > 1)
+    return f"{preset} preset, {backbone} at {size} px, {epochs} epochs, {counted}"
