@@ -96,7 +96,7 @@ def test_rows_name_what_differs_merge_seeds_and_mark_the_best(leaves, tmp_path):
     assert rf"\textbf{{{best}" in table.latex()
     assert r"$\lambda_{\mathrm{MoTi}}$ = 0.5" in table.latex()
     exported = fl.papers.make("motic_table4", fl.papers.Evidence(tmp_path))
-    assert exported["model"].tolist()[-3:] == names
+    assert exported["model"].tolist()[-3:] == [f"{name} (resnet8, smoke)" for name in names]
 
 
 def test_compare_says_why_groups_and_quoted_rows_are_apart(smoke_run):
