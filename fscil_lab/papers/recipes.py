@@ -64,9 +64,9 @@ TEACHERS: dict[str, Settings] = {
     "long_teacher": {"teacher": "resnet18", "teacher_epochs": 50},
 }
 
-# MoTiC's tables: its ResNet-20 under `fast`'s optimiser, with mirrored class means. The rate and
-# the mild augmentation are those that validation favoured for short runs. Epochs are set so that
-# each method passes about as many images through the network as MoTiC's 14 do.
+# MoTiC's tables: its ResNet-20 under `fast`'s optimiser, with mirrored class means. The rate is
+# that of the short validation runs, and leaving out AutoAugment is a guess for so few epochs. Those
+# are set so that each method passes about as many images through the network as MoTiC's 14 do.
 EQUAL_COST: Settings = {"backbone": "resnet20", "head": "ncm", "test_zoom": 1}
 EQUAL_COST |= {"muon_lr": 0.07, "auto_augment": "none"}
 OWN_HEAD: Settings = EQUAL_COST | {"head": "own"}
